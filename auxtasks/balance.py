@@ -62,10 +62,13 @@ class Balance:
         """Each array holds the references' summed norm, and then each balanced task's."""
         return {name: jnp.zeros(len(self.shares) + 1, dtype) for name in ("mean", "peak")}
 
-    def updated(self, state: dict[str, Array], count: Array | int, norm: Callable[[str], Array]) -> dict[str, Array]:
-        """The state at update ``count``, given the norm of a task's unscaled gradient by its label."""
+    def updated(
+        self, state: dict[str, Array], count: Array | int, take_norms: Callable[[], dict[str, Array]]
+    ) -> dict[str, Array]:
+        """The state at update ``count``, given a way to the norms of the tasks' unscaled gradients, by label."""
 
         def measure() -> dict[str, Array]:
+            norm = take_norms().__getitem__
             norms = jnp.stack([sum(map(norm, self.references)), *map(norm, self.shares)]).astype(state["mean"].dtype)
             norms = jnp.maximum(norms, _FLOOR * state["peak"])
             # Geometric, or the rare batch that holds a reward would set the scale for all the rest.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -214,11 +213,14 @@ class Objective:
         if self._balance:
             fixed, balanced = stop_gradient((params, *arguments)), self._balance.shares
 
-            def norm(label: str) -> Array:
-                weight = 1 if label in balanced else self.terms[label].weight_at(count)
-                return weight * optax.tree.norm(self._gradient(label, {}, *fixed)["encoder"])
+            def norms() -> dict[str, Array]:
+                return {
+                    label: optax.tree.norm(grads["encoder"])
+                    * (1 if label in balanced else self.terms[label].weight_at(count))
+                    for label, grads in self._gradients({}, *fixed).items()
+                }
 
-            report.state[balance.KEY] = self._balance.updated(state[balance.KEY], count, norm)
+            report.state[balance.KEY] = self._balance.updated(state[balance.KEY], count, norms)
             scales = self._balance.scales(report.state[balance.KEY])
             report.metrics.update({f"{label}/gradient_scale": scale for label, scale in scales.items()})
         for label, step in self.steps(params, *arguments).items():
@@ -242,8 +244,20 @@ class Objective:
         with blame(label, self.terms[label]):
             return checked_loss(self.terms[label].task.loss(step))
 
-    def _gradient(self, label: str, scales: Mapping[str, Array], params: PyTree, *arguments: Any) -> PyTree:
-        return jax.grad(lambda own: self._task_loss(label, self.steps(own, *arguments)[label], scales)[0])(params)
+    def _gradients(self, scales: Mapping[str, Array], params: PyTree, *arguments: Any) -> dict[str, PyTree]:
+        """Of each unweighted loss, from one forward pass. No task's NaN reaches another's gradient."""
+
+        def losses(own: PyTree) -> dict[str, Array]:
+            return {
+                label: self._task_loss(label, step, scales)[0] for label, step in self.steps(own, *arguments).items()
+            }
+
+        values, linear = jax.linearize(losses, params)
+
+        def gradient(label: str) -> PyTree:
+            return jax.linear_transpose(lambda change: linear(change)[label], params)(jnp.ones_like(values[label]))[0]
+
+        return {label: gradient(label) for label in self.terms}
 
     def gradients(
         self,
@@ -256,13 +270,8 @@ class Objective:
     ) -> dict[str, PyTree]:
         """The gradient of each task's weighted loss, by label. The arguments are those of ``loss``."""
         scales = self._balance.scales(state[balance.KEY]) if self._balance else {}
-        return {
-            label: jax.tree.map(
-                functools.partial(jnp.multiply, term.weight_at(count)),
-                self._gradient(label, scales, params, state, batch, key, target_params, count),
-            )
-            for label, term in self.terms.items()
-        }
+        unweighted = self._gradients(scales, params, state, batch, key, target_params, count)
+        return {label: optax.tree.scale(term.weight_at(count), unweighted[label]) for label, term in self.terms.items()}
 
     def gradient_shares(self, params: PyTree, *args: Any, **kwargs: Any) -> dict[str, dict[str, Array]]:
         """How hard each task pulls on the encoder. The arguments are those of ``loss``.

@@ -1,26 +1,74 @@
 """Each fast path against the plain one."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
+from flax import linen, nnx
 
-from auxtasks_hosts.dqn import Settings, convolution, host_loop, train
+from auxtasks_hosts.dqn import Settings, convolution, host_loop, networks, optimizers, train
+
+
+def assert_same_derivatives(fast, plain, *inputs):
+    def results(form):
+        outputs, pull_back = jax.vjp(form, *inputs)
+        weights = jnp.cos(jnp.arange(outputs.size, dtype=np.float32)).reshape(outputs.shape)
+        return outputs, pull_back(weights), jax.jvp(form, inputs, inputs)[1]
+
+    both = (jax.tree.leaves(jax.jit(results, static_argnums=0)(form)) for form in (fast, plain))
+    for ours, expected in zip(*both, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize(
-    ("shape", "side", "stride"), [((84, 84, 4), 8, 4), ((39, 50, 3), 8, 4), ((9, 11, 2), 6, 2), ((10, 7, 5), 3, 1)]
+    ("shape", "sides", "strides", "padding"),
+    [
+        ((84, 84, 4), (8, 8), (4, 4), "VALID"),
+        ((39, 50, 3), (8, 5), (4, 3), "SAME"),
+        ((9, 11, 2), (1, 6), (2, 1), ((0, 2), (3, 1))),
+        ((10, 7, 5), (3, 3), (1, 1), "VALID"),
+    ],
 )
-def test_a_convolution_has_the_plain_values_and_gradients(shape, side, stride):
+def test_a_convolution_has_the_plain_values_and_gradients(shape, sides, strides, padding):
     generator = np.random.default_rng(0)
-    images, kernel = (generator.normal(size=x).astype(np.float32) for x in ((3, *shape), (side, side, shape[-1], 6)))
+    inputs = [generator.normal(size=x).astype(np.float32) for x in ((3, *shape), (*sides, shape[-1], 6))]
+    layout = {"dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+    assert_same_derivatives(
+        lambda *operands: convolution.convolve(*operands, strides, padding),
+        lambda *operands: jax.lax.conv_general_dilated(*operands, strides, padding, **layout),
+        *inputs,
+    )
 
-    def results(form):
-        outputs, pull_back = jax.vjp(lambda images, kernel: form(images, kernel, stride), images, kernel)
-        return outputs, *pull_back(jax.numpy.cos(np.arange(outputs.size, dtype=np.float32)).reshape(outputs.shape))
 
-    fast, plain = (jax.jit(results, static_argnums=0)(form) for form in (convolution.convolve, convolution.plain))
-    for ours, expected in zip(fast, plain, strict=True):
-        np.testing.assert_allclose(ours, expected, atol=1e-5 * np.abs(expected).max())
+@pytest.mark.parametrize("library", ["linen", "nnx"])
+def test_a_users_flax_convolutions_become_products_where_they_can(library):
+    obs = jax.random.normal(jax.random.key(0), (3, 9, 8, 4))
+    options = [{"strides": 2}, {"padding": "CIRCULAR"}, {"kernel_dilation": 2}, {"feature_group_count": 2}]
+
+    def flatten(x):
+        return x.reshape(len(x), -1)
+
+    if library == "linen":
+        module = linen.Sequential([*(linen.Conv(4, (3, 3), **each) for each in options), flatten])
+        plain = lambda params, obs: module.apply({"params": params}, obs)  # noqa: E731
+    else:
+        module = nnx.Sequential(*(nnx.Conv(4, 4, (3, 3), **each, rngs=nnx.Rngs(0)) for each in options), flatten)
+        plain = lambda params, obs: nnx.merge(nnx.graphdef(module), params)(obs)  # noqa: E731
+    network = networks.as_network(module, obs)
+    params = jax.jit(network.init)(jax.random.key(1))
+    assert_same_derivatives(network.apply, plain, params, obs)
+    counts = [str(jax.make_jaxpr(form)(params, obs)).count("conv_general_dilated") for form in (network.apply, plain)]
+    assert counts == [2, 4]
+
+
+@pytest.mark.parametrize("size", [0.0, 0.1, 100.0])
+def test_clipping_is_that_of_optax(size):
+    grads = {"a": size * jnp.arange(3.0), "b": jnp.full((2, 2), -size)}
+    ours, theirs = (
+        each.update(grads, each.init(grads))[0] for each in (optimizers._clipping(2), optax.clip_by_global_norm(2))
+    )
+    jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-6), ours, theirs)
 
 
 def test_updating_while_the_envs_step_changes_nothing(monkeypatch):

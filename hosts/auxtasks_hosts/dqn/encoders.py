@@ -65,7 +65,7 @@ class Conv(nnx.Module):
 
     def __call__(self, images: Array) -> Array:
         kernel = self.dense.kernel[...].reshape(self.side, self.side, images.shape[-1], -1)
-        return convolve(images, kernel, self.stride) + self.dense.bias[None, None, None]  # type: ignore[index]
+        return convolve(images, kernel, [self.stride] * 2) + self.dense.bias[None, None, None]  # type: ignore[index]
 
 
 class ConvNet(nnx.Module):

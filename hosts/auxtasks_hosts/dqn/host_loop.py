@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,9 +13,11 @@ from jax import Array
 
 from auxtasks import PyTree
 from auxtasks.output import progress_bar
+from auxtasks_hosts.dqn.allocator import keeping_freed_memory
 from auxtasks_hosts.dqn.envs import HostEnv, push
 from auxtasks_hosts.dqn.learner import LearnerState
 from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Compiler, Loop, one_step
+from auxtasks_hosts.dqn.packing import Packed, Packing
 from auxtasks_hosts.dqn.replay import HostStorage, Windows
 from auxtasks_hosts.dqn.schedule import Stream, derive, env_seeds
 
@@ -29,17 +32,21 @@ class HostLoop(Loop):
     env: HostEnv
 
     def _compile(self, compiler: Compiler) -> None:
-        self._greedy = compiler(self.learner.greedy)
-        self._evaluation_greedy = compiler(self.learner.greedy)
-        self._update = compiler(self.learner.update, donate_argnums=0)
-        self._update_and_act = compiler(self._trace_update, donate_argnums=0)
-        self._overlaps = sum(leaf.size for leaf in jax.tree.leaves(self.learner.param_shapes)) > _LARGE_NETWORK
-        self._sync = compiler(self.learner.sync, donate_argnums=0)
+        learner, packing = self.learner, Packing()
+        pack, unpack = packing.pack, packing.unpack
 
-    def _trace_update(self, state: LearnerState, windows: Windows, stack: Array) -> tuple[LearnerState, Array]:
-        # The next greedy actions come with the update, because a call costs more than a small network does.
-        state = self.learner.update(state, windows)
-        return state, self.learner.greedy(state.params, stack)
+        def update_and_act(packed: Packed, windows: Windows, stack: Array) -> tuple[Packed, Array]:
+            # The next greedy actions come with the update, because a call costs more than a small network does.
+            state = learner.update(unpack(packed), windows)
+            return pack(state), learner.greedy(state.params, stack)
+
+        self._pack, self._unpack = compiler(pack), compiler(unpack)
+        self._greedy = compiler(lambda packed, stack: learner.greedy(unpack(packed).params, stack))
+        self._update = compiler(lambda packed, windows: pack(learner.update(unpack(packed), windows)), donate_argnums=0)
+        self._update_and_act = compiler(update_and_act, donate_argnums=0)
+        self._sync = compiler(lambda packed: pack(learner.sync(unpack(packed))), donate_argnums=0)
+        self._evaluation_greedy = compiler(learner.greedy)
+        self._overlaps = sum(leaf.size for leaf in jax.tree.leaves(learner.param_shapes)) > _LARGE_NETWORK
 
     @staticmethod
     def random_play(env: Any, depth: int, seeds: np.random.SeedSequence, envs: int, ticks: int) -> Windows:
@@ -67,29 +74,37 @@ class HostLoop(Loop):
             if "first_slots" in saved:
                 self._replay.firsts = dict(zip(saved["first_slots"].tolist(), saved["first_frames"], strict=True))
 
+    @keeping_freed_memory()
     def advance(self, stop: int) -> None:
-        plan = self.schedule.plan(self.seed, self.tick, stop)
-        updates, horizon, greedy = plan.updates.tolist(), self.learner.objective.horizon, None
-        for t, (slot, random, sync) in enumerate(zip(plan.slot.tolist(), plan.random_action, plan.sync, strict=True)):
-            stack, actions, samples = self.actor.stack, random, list(plan.chosen[updates[t] : updates[t + 1]])
-            if greedy is None and random.min() < 0:
-                greedy = self._greedy(self.state.params, stack)
-            # An update that reads nothing of this tick gives the same result now, and runs while the envs step.
-            while self._overlaps and samples and samples[0][1].min() >= horizon:
-                self.state = self._update(self.state, self.read(samples.pop(0)))
-            if greedy is not None:
+        plan, state, greedy = self.schedule.plan(self.seed, self.tick, stop), self._pack(self.state), None
+        # A sample that reads nothing of its own tick is the same before the envs step as after.
+        ready = (plan.chosen[:, 1].min(axis=1) >= self.learner.objective.horizon).tolist()
+        columns = (plan.slot, (plan.random_action < 0).any(axis=1), plan.updates[:-1], plan.updates[1:], plan.sync)
+        for random, slot, acts, first, last, sync in zip(
+            plan.random_action, *map(np.ndarray.tolist, columns), strict=True
+        ):
+            stack, actions, waiting = self.actor.stack, random, []
+            if greedy is None and acts:
+                greedy = self._greedy(state, stack)
+            # A large network updates while the envs step. A small one's sample is read while its last update runs.
+            while first < last and ready[first]:
+                waiting.append(self.read(plan.chosen[first]))
+                first += 1
+                if self._overlaps:
+                    state = self._update(state, waiting.pop())
+            if acts:
                 actions = np.where(random < 0, np.asarray(greedy), random)
             self.actor, steps = self.actor.after(actions, self._episodes.step(actions))
             self._replay.write(slot, steps, stack[:, -1])
             greedy = None
-            for chosen in samples:
+            for windows in itertools.chain(waiting, map(self.read, plan.chosen[first:last])):
                 if self._overlaps:
-                    self.state = self._update(self.state, self.read(chosen))
+                    state = self._update(state, windows)
                 else:
-                    self.state, greedy = self._update_and_act(self.state, self.read(chosen), self.actor.stack)
+                    state, greedy = self._update_and_act(state, windows, self.actor.stack)
             if sync:
-                self.state = self._sync(self.state)
-        self.tick = stop
+                state = self._sync(state)
+        self.state, self.tick = self._unpack(state), stop
 
     def read(self, chosen: np.ndarray) -> Windows:
         return self.ring.read(self._replay, chosen, self.learner.objective.horizon)

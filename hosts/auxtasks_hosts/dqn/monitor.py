@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import threadpoolctl
 
 from auxtasks import NonFiniteLoss, PyTree, metrics
 from auxtasks_hosts.dqn.arena import Arena
@@ -27,7 +29,7 @@ class Monitor:
     """Measures between stretches of training, and changes nothing that is learned."""
 
     def __init__(self, loop: Loop, arena: Arena, compiler: Compiler, measure: Measure) -> None:
-        self._measure = measure
+        self._measure, self._blas = measure, _blas()
         self._loop, self._probes, learner = loop, jnp.asarray(arena.probes), loop.learner
 
         def activations(params: PyTree, stacks: jax.Array) -> Any:
@@ -124,7 +126,9 @@ class Monitor:
             "episodes": episodes,
             "train_return": np.asarray(actor.ended_score, float).sum() / episodes if episodes else None,
         }
-        row |= self._representation(state.params)
+        # Woken for one small SVD, BLAS's other threads would spin on the cores that training needs.
+        with self._blas.limit(limits=1):
+            row |= self._representation(state.params)
         if updates:
             row |= {name: total / updates for name, total in zip(loop.learner.logged, sums, strict=True)}
         if updates and len(self._labels) > 1:
@@ -142,6 +146,11 @@ class Monitor:
             ended_score=np.zeros_like(actor.ended_score), ended_count=np.zeros_like(actor.ended_count)
         )
         return row
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 def _all_finite(params: PyTree) -> jax.Array:

@@ -12,6 +12,7 @@ from jax import Array
 from auxtasks import PyTree, Registry, UsageError
 from auxtasks.calls import construct, parse_call
 from auxtasks.fingerprints import code_digest, lasting_repr
+from auxtasks_hosts.dqn.convolution import convolve
 
 EncoderLike: TypeAlias = nnx.Module | linen.Module | Callable[[tuple[int, ...], nnx.Rngs], nnx.Module]
 
@@ -73,14 +74,28 @@ def _from_linen(module: linen.Module, obs: Array) -> tuple[Any, Any]:
             raise _stateful(kinds)
         return variables.get("params", {})
 
-    return init, lambda params, obs: module.apply({"params": params}, obs)
+    def hasten(method: Callable[..., Any], arguments: Any, options: Any, context: Any) -> Any:
+        if isinstance(context.module, linen.Conv) and context.module.conv_general_dilated is None:
+            # A bound layer is Linen's own short-lived copy, so the user's module is left as it was.
+            object.__setattr__(context.module, "conv_general_dilated", convolve)
+        return method(*arguments, **options)
+
+    def apply(params: PyTree, obs: Array) -> Any:
+        with linen.intercept_methods(hasten):
+            return module.apply({"params": params}, obs)
+
+    return init, apply
 
 
 def _from_nnx(encoder: Any, obs: Array) -> tuple[Any, Any]:
     def build(key: Array) -> nnx.Module:
         return nnx.clone(encoder) if isinstance(encoder, nnx.Module) else encoder(obs.shape[1:], nnx.Rngs(key))
 
-    graph, shapes = nnx.split(nnx.eval_shape(lambda: build(jax.random.key(0))))
+    outline = nnx.eval_shape(lambda: build(jax.random.key(0)))
+    for _, layer in nnx.iter_modules(outline):
+        if isinstance(layer, nnx.Conv) and layer.conv_general_dilated is jax.lax.conv_general_dilated:
+            layer.conv_general_dilated = convolve
+    graph, shapes = nnx.split(outline)
     if kinds := {
         type(variable).__name__ for _, variable in nnx.to_flat_state(shapes) if not isinstance(variable, nnx.Param)
     }:

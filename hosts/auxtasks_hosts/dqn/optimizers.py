@@ -25,8 +25,13 @@ def make_optimizer(settings: Any, own: optax.GradientTransformation | None) -> o
     else:
         optimizer = optax.rmsprop(rate, decay=0.95, eps=epsilon, eps_in_sqrt=False, centered=True)
     if settings.clip_gradient:
-        return optax.chain(optax.clip_by_global_norm(settings.clip_gradient), optimizer)
+        return optax.chain(_clipping(settings.clip_gradient), optimizer)
     return optimizer
+
+
+def _clipping(largest: float) -> optax.GradientTransformation:
+    """``optax.clip_by_global_norm`` divides each entry, for which XLA writes out a copy of the whole gradient."""
+    return optax.stateless(lambda grads, _: optax.tree.scale(jnp.minimum(1, largest / optax.tree.norm(grads)), grads))
 
 
 def _sparing_frozen_heads(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

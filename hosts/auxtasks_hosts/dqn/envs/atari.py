@@ -11,6 +11,7 @@ from jax import Array
 
 from auxtasks import UsageError
 from auxtasks.errors import unknown
+from auxtasks_hosts.dqn.allocator import share_one_heap
 from auxtasks_hosts.dqn.envs.base import Episodes, HostEnv, Outcome, along_rows
 
 FRAME_SKIP = 4
@@ -48,6 +49,8 @@ class AtariEnv(HostEnv):
             "full_action_space": settings.full_action_space,
             "autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP.value,
         }
+        # Before the emulator starts threads, each of which would open a heap.
+        share_one_heap()
         emulator = ale_py.AtariVectorEnv(num_envs=1, **self.options)
         self.num_actions = int(emulator.single_action_space.n)
         emulator.close()
