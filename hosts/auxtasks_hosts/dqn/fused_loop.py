@@ -11,9 +11,10 @@ from jax import Array
 
 from auxtasks import PyTree
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
+from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import JaxEnv, push
 from auxtasks_hosts.dqn.learner import LearnerState
-from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Compiler, Loop, one_step
+from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, one_step
 from auxtasks_hosts.dqn.replay import DeviceStorage, Windows
 from auxtasks_hosts.dqn.schedule import Plan, Stream, as_key, derive, key_data
 

@@ -14,9 +14,10 @@ from jax import Array
 from auxtasks import PyTree
 from auxtasks.output import progress_bar
 from auxtasks_hosts.dqn.allocator import keeping_freed_memory
+from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import HostEnv, push
 from auxtasks_hosts.dqn.learner import LearnerState
-from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Compiler, Loop, one_step
+from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, one_step
 from auxtasks_hosts.dqn.packing import Packed, Packing
 from auxtasks_hosts.dqn.replay import HostStorage, Windows
 from auxtasks_hosts.dqn.schedule import Stream, derive, env_seeds

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import abc
-import time
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from auxtasks import PyTree
+from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import Outcome, push
 from auxtasks_hosts.dqn.learner import Learner, LearnerState
 from auxtasks_hosts.dqn.replay import Ring, Steps, Windows
@@ -47,26 +45,6 @@ class Actor(NamedTuple):
             ended_count=self.ended_count + ended,
         )
         return actor, Steps(actions, outcome.reward, outcome.terminated, self.age, outcome.frame)
-
-
-class Compiler:
-    """Compiles functions at their first call, and keeps the time that this took out of speed figures."""
-
-    def __init__(self) -> None:
-        self.seconds = 0.0
-
-    def __call__(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        compiled = None
-
-        def call(*arguments: Any) -> Any:
-            nonlocal compiled
-            if compiled is None:
-                began = time.perf_counter()
-                compiled = jax.jit(function, **options).lower(*arguments).compile()
-                self.seconds += time.perf_counter() - began
-            return compiled(*arguments)
-
-        return call
 
 
 class Loop(abc.ABC):

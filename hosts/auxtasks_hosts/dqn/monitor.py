@@ -14,7 +14,8 @@ import threadpoolctl
 
 from auxtasks import NonFiniteLoss, PyTree, metrics
 from auxtasks_hosts.dqn.arena import Arena
-from auxtasks_hosts.dqn.loop import Arrays, Compiler, Loop
+from auxtasks_hosts.dqn.compiler import Compiler
+from auxtasks_hosts.dqn.loop import Arrays, Loop
 from auxtasks_hosts.dqn.replay import Windows
 from auxtasks_hosts.dqn.schedule import Stream, derive
 from auxtasks_hosts.mdp import make_policy, state_values

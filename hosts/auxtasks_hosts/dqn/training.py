@@ -24,9 +24,9 @@ from auxtasks.registry import resolve
 from auxtasks_hosts.dqn import networks, optimizers
 from auxtasks_hosts.dqn.arena import Arena
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
+from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import EnvLike
 from auxtasks_hosts.dqn.learner import Learner
-from auxtasks_hosts.dqn.loop import Compiler
 from auxtasks_hosts.dqn.monitor import Measure, Monitor
 from auxtasks_hosts.dqn.networks import EncoderLike
 from auxtasks_hosts.dqn.records import Callback, Records, open_records

@@ -1,0 +1,36 @@
+"""Compile the DQN host's programs."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # XLA would hand sums to YNNPACK too, with what feeds them, which makes tasks of many heads up to 7 times slower.
+    "xla_cpu_experimental_ynn_fusion_type": ",".join(
+        f"LIBRARY_FUSION_TYPE_INDIVIDUAL_{kind}" for kind in ("DOT", "CONVOLUTION")
+    ),
+}
+
+
+class Compiler:
+    """Compiles functions at their first call, and keeps the time that this took out of speed figures."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def __call__(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+        compiled = None
+
+        def call(*arguments: Any) -> Any:
+            nonlocal compiled
+            if compiled is None:
+                began = time.perf_counter()
+                lowered = jax.jit(function, **options).lower(*arguments)
+                compiled = lowered.compile(_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+                self.seconds += time.perf_counter() - began
+            return compiled(*arguments)
+
+        return call
