@@ -132,6 +132,7 @@ def expected_loss(name, task, params, target, state, batch, key):
         "random_cumulants",
         "random_cumulants(form=difference, scale=1)",
         "quantile(heads=7)",
+        "quantile(heads=40)",
         "categorical(heads=9, low=-2, high=4)",
     ],
 )

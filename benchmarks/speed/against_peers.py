@@ -21,6 +21,7 @@ from peers import python_of
 from auxtasks.output import progress_bar, show, table
 
 HERE = Path(__file__).parent
+SCRIPTS = {"rejax": "run_rejax.py", "sb3": "run_sb3.py", "sbx": "run_sb3.py", "by hand": "run_by_hand.py"}
 AGENT = {"num_envs": 4, "update_every": 4, "target_every": 500, "warmup": 1000, "replay_size": 50_000, "batch_size": 64}
 # rejax has no sticky actions, and its loss is the squared one.
 REJAX = {"peers": ["rejax"], "flags": "--hidden 64 64 --loss mse --sticky-actions 0"}
@@ -30,7 +31,7 @@ SB3 = {
     "flags": "--main q(double=False) --loss huber --clip-gradient 10 --epsilon 0.05 --epsilon-steps 0",
 }
 WORKLOADS = {
-    "cartpole": REJAX | {"env": "gymnax/CartPole-v1", "steps": 300_000, "target": 5},
+    "cartpole": REJAX | {"env": "gymnax/CartPole-v1", "peers": ["rejax", "by hand"], "steps": 300_000, "target": 5},
     "seeds": REJAX | {"env": "gymnax/CartPole-v1", "steps": 100_000, "seeds": 8, "target": 6},
     "minatar": REJAX | {"env": "gymnax/Breakout-MinAtar", "batch_size": 32, "steps": 200_000, "target": 3},
     "gymnasium": SB3 | {"env": "CartPole-v1", "peers": ["sb3", "sbx"], "steps": 40_000, "target": 5},
@@ -73,8 +74,7 @@ def ours(work: dict) -> dict:
 
 
 def theirs(work: dict, peer: str) -> dict:
-    script = HERE / ("run_rejax.py" if peer == "rejax" else "run_sb3.py")
-    return timed([python_of(peer), script, json.dumps(work | {"peer": peer})])
+    return timed([python_of(peer), HERE / SCRIPTS[peer], json.dumps(work | {"peer": peer})])
 
 
 def main() -> None:

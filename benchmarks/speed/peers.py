@@ -1,6 +1,7 @@
 """Install each peer from PyPI into a virtual environment of its own, under .venv-peers."""
 
 import subprocess
+import sys
 import venv
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,8 @@ _STEPS = {
 
 
 def python_of(peer: str) -> Path:
+    if peer == "by hand":
+        return Path(sys.executable)
     folder = Path(__file__).parents[2] / ".venv-peers" / peer
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)

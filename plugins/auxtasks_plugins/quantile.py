@@ -35,8 +35,14 @@ class Quantile(ValueTask):
         ahead = values.sampled(self.predict(step.target_params, step.end.target_features), bellman.policy, step.key)
         targets = jax.lax.stop_gradient(bellman.cumulant + bellman.discount * ahead)
 
-        errors = targets[:, :, None] - quantiles[:, None, :]
-        levels = (jnp.arange(self.heads, dtype=errors.dtype)[None, None] + 0.5) / self.heads
-        slopes = jax.lax.stop_gradient(jnp.clip(errors / self.kappa, -1, 1))
-        huber = slopes * (errors - self.kappa * slopes / 2)
-        return values.total((jnp.where(errors < 0, 1 - levels, levels) * huber).mean(axis=1), bellman.weight)
+        levels = (jnp.arange(self.heads, dtype=targets.dtype)[None, None] + 0.5) / self.heads
+
+        def against(some_targets: Array) -> Array:
+            errors = some_targets[:, :, None] - quantiles[:, None, :]
+            slopes = jax.lax.stop_gradient(jnp.clip(errors / self.kappa, -1, 1))
+            huber = slopes * (errors - self.kappa * slopes / 2)
+            return (jnp.where(errors < 0, 1 - levels, levels) * huber).sum(axis=1)
+
+        # In parts, since XLA writes out every term of a sum of over 32.
+        losses = sum(against(targets[:, first : first + 32]) for first in range(0, self.heads, 32))
+        return values.total(jnp.divide(losses, self.heads), bellman.weight)

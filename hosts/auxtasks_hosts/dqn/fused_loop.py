@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from auxtasks import PyTree
+from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
-from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import JaxEnv, push
 from auxtasks_hosts.dqn.learner import LearnerState
 from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, one_step

@@ -13,8 +13,8 @@ from jax import Array
 
 from auxtasks import PyTree
 from auxtasks.output import progress_bar
+from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn.allocator import keeping_freed_memory
-from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import HostEnv, push
 from auxtasks_hosts.dqn.learner import LearnerState
 from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, one_step

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from auxtasks import PyTree
-from auxtasks_hosts.dqn.compiler import Compiler
+from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn.envs import Outcome, push
 from auxtasks_hosts.dqn.learner import Learner, LearnerState
 from auxtasks_hosts.dqn.replay import Ring, Steps, Windows

@@ -13,8 +13,8 @@ import numpy as np
 import threadpoolctl
 
 from auxtasks import NonFiniteLoss, PyTree, metrics
+from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn.arena import Arena
-from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.loop import Arrays, Loop
 from auxtasks_hosts.dqn.replay import Windows
 from auxtasks_hosts.dqn.schedule import Stream, derive

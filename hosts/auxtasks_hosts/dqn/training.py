@@ -21,10 +21,10 @@ from auxtasks.folders import write_json
 from auxtasks.objective import main_task
 from auxtasks.output import progress_bar
 from auxtasks.registry import resolve
+from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn import networks, optimizers
 from auxtasks_hosts.dqn.arena import Arena
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
-from auxtasks_hosts.dqn.compiler import Compiler
 from auxtasks_hosts.dqn.envs import EnvLike
 from auxtasks_hosts.dqn.learner import Learner
 from auxtasks_hosts.dqn.monitor import Measure, Monitor

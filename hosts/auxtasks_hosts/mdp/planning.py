@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from auxtasks.calls import construct, parse_sum
+from auxtasks.calls import construct, parse_call
 from auxtasks.errors import UsageError, require_discount, unknown
 from auxtasks_hosts.mdp.finite import MDP, ROUNDING, as_numbers
 from auxtasks_hosts.mdp.resolvent import Resolvent
@@ -78,8 +78,8 @@ def make_policy(mdp: MDP, policy: PolicyLike, discount: float) -> np.ndarray:
     if not isinstance(policy, str):
         return _checked(mdp, as_numbers("the policy", policy))
     named = {"uniform": uniform, "optimal": optimal, "epsilon_greedy": epsilon_greedy}
-    call, *others = parse_sum(policy)
-    if others or call.name not in named:
+    call = parse_call(policy, "policy")
+    if call.name not in named:
         raise UsageError(unknown("policy", policy, named) + " Or give a .npy file.")
     return construct(named[call.name], call)
 

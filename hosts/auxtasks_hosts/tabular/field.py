@@ -19,6 +19,7 @@ from jax import Array
 
 from auxtasks import Batch, Future, Objective, PyTree, Spec, StateValues, Term, ValueTask
 from auxtasks.blame import blame
+from auxtasks_hosts.compiler import tuned_jit
 from auxtasks_hosts.mdp.sampling import Sampler
 
 
@@ -174,8 +175,7 @@ def initialise(layout: Layout, problem: Problem, features: Array, key: Array) ->
     return jax.tree.map(widened, (params, state))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def velocity(
+def traced_velocity(
     layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array, count: Array
 ) -> tuple[Point, PyTree, Array]:
     """The point's rate of change, the tasks' next states, and whether each task's loss and gradient are finite.
@@ -196,6 +196,9 @@ def velocity(
         next_state |= report.state
         finite.append(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves((grads, report.losses)))))
     return Point(features, params), next_state, jnp.stack(finite)
+
+
+velocity = tuned_jit(traced_velocity, static_argnums=0)
 
 
 def reads_key_or_count(layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array) -> bool:

@@ -8,7 +8,7 @@ import functools
 import numpy as np
 from scipy import sparse
 
-from auxtasks.calls import construct, parse_sum
+from auxtasks.calls import construct, parse_call
 from auxtasks.errors import UsageError, require_count, unknown
 from auxtasks_hosts.mdp.resolvent import Resolvent
 
@@ -36,8 +36,8 @@ class Rule:
         """Read ``td0``, ``n_step(steps=3)``, ``td_lambda(trace=0.7)`` or ``monte_carlo``."""
         if isinstance(rule, Rule):
             return rule
-        call, *others = parse_sum(rule)
-        if others or call.name not in _NAMED:
+        call = parse_call(rule, "rule")
+        if call.name not in _NAMED:
             raise UsageError(unknown("rule", rule, _NAMED))
         return construct(_NAMED[call.name], call)  # type: ignore[arg-type]
 

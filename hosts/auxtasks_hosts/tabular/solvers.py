@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from auxtasks import NonFiniteLoss, PyTree
+from auxtasks_hosts.compiler import tuned_jit
 from auxtasks_hosts.tabular import field
 from auxtasks_hosts.tabular.dynamics import Dynamics
 from auxtasks_hosts.tabular.field import Layout, Point, Problem
@@ -165,13 +166,13 @@ def _stiffness(velocity: Callable[[np.ndarray], np.ndarray], vector: np.ndarray)
     return size
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(tuned_jit, static_argnums=0)
 def _euler(
     layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array, first: int, steps: int, step: float
 ) -> tuple[Point, PyTree, Array]:
     def update(carry: Any) -> Any:
         count, point, state, _ = carry
-        change, state, finite = field.velocity(layout, problem, point, state, key, count)
+        change, state, finite = field.traced_velocity(layout, problem, point, state, key, count)
         return count + 1, jax.tree.map(lambda x, dx: x + step * dx, point, change), state, finite
 
     start = (first, point, state, jnp.ones(len(layout.terms), bool))

@@ -1,18 +1,22 @@
-"""Compile the DQN host's programs."""
+"""How both hosts compile their programs."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
 
 import jax
 
-_CPU_OPTIONS = {
+_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
     # XLA would hand sums to YNNPACK too, with what feeds them, which makes tasks of many heads up to 7 times slower.
-    "xla_cpu_experimental_ynn_fusion_type": ",".join(
-        f"LIBRARY_FUSION_TYPE_INDIVIDUAL_{kind}" for kind in ("DOT", "CONVOLUTION")
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
     ),
 }
+
+tuned_jit = functools.partial(jax.jit, compiler_options=_OPTIONS)
+"""``jax.jit``, for a function that no other compiled one calls."""
 
 
 class Compiler:
@@ -28,8 +32,7 @@ class Compiler:
             nonlocal compiled
             if compiled is None:
                 began = time.perf_counter()
-                lowered = jax.jit(function, **options).lower(*arguments)
-                compiled = lowered.compile(_CPU_OPTIONS if jax.default_backend() == "cpu" else None)
+                compiled = tuned_jit(function, **options).lower(*arguments).compile()
                 self.seconds += time.perf_counter() - began
             return compiled(*arguments)
 
