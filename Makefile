@@ -18,6 +18,8 @@ test: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed/against_peers.py
 	$(BIN)/python benchmarks/speed/task_costs.py
+	$(BIN)/python benchmarks/speed/task_costs.py --env gymnax/CartPole-v1 --steps 20000
+	$(BIN)/python benchmarks/speed/commands.py
 	$(BIN)/python benchmarks/speed/tabular_flow.py
 
 $(BIN)/pip:

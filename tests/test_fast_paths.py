@@ -76,7 +76,7 @@ def test_updating_while_the_envs_step_changes_nothing(monkeypatch):
         warmup=40, batch_size=4, update_every=3, n_step=3, frame_stack=2, replay_size=200, epsilon_steps=0
     )
     features = []
-    for size in (0, 10**9):
-        monkeypatch.setattr(host_loop, "_LARGE_NETWORK", size)
+    for cores in (1, 2):
+        monkeypatch.setattr(host_loop.loky, "cpu_count", lambda cores=cores: cores)
         features.append(train("CartPole-v1", steps=1200, settings=settings, progress=False).features)
     np.testing.assert_array_equal(*features)

@@ -135,3 +135,40 @@ def test_default_shares_shrink_to_fit():
     state, gradient = set_up(Pull() + Pull(column=1, gradient_share=0.5) + Greedy(column=2) + Greedy(column=3))
     norms = pulls(gradient(state)[0])
     np.testing.assert_allclose(norms / norms.sum(), [0.2, 0.5, 0.15, 0.15], rtol=1e-4)
+
+
+@jax.custom_vjp
+def doubled_backwards(x):
+    return x
+
+
+doubled_backwards.defvjp(lambda x: (x, None), lambda _, grad: (2 * grad,))
+
+
+class Winding(AuxTask):
+    """It goes through each kind of control flow that reverse-mode differentiation allows."""
+
+    def loss(self, step):
+        def turn(x, scale):
+            return jax.lax.cond(scale > 1, jax.checkpoint(jnp.tanh), doubled_backwards, scale * x), None
+
+        features = jax.lax.scan(turn, step.features, jnp.arange(1.0, 4))[0]
+        return step.batch.mean(jax.lax.fori_loop(0, 2, lambda _, x: jnp.sin(x), features).sum(axis=1))
+
+
+class Constant(AuxTask):
+    def loss(self, step):
+        return 1.0
+
+
+def test_each_tasks_gradient_from_the_shared_pass_is_its_own():
+    def encode(weights, obs):
+        return obs @ weights
+
+    tasks = {"winding": Winding(), "pull": Pull(), "constant": Constant()}
+    together = Objective(SPEC, encode, list(tasks.values()))
+    start = together.init(KEY, jax.random.normal(KEY, (3, 4)))
+    shared = jax.jit(together.gradients)(*start, BATCH, KEY)
+    for label, task in tasks.items():
+        alone = jax.jit(jax.grad(Objective(SPEC, encode, task).loss, has_aux=True))(*start, BATCH, KEY)[0]
+        jax.tree.map(lambda *pair: np.testing.assert_allclose(*pair, rtol=1e-5), shared[label], alone)

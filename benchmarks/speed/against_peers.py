@@ -4,19 +4,16 @@ Each run is a fresh process with no compiled programs kept. Ours is the `auxtask
 """
 
 import argparse
-import contextlib
 import json
-import os
 import statistics
 import sys
 import tempfile
-import time
 from importlib.metadata import version
 from pathlib import Path
 
 import loky
-import psutil
 from peers import python_of
+from processes import timed
 
 from auxtasks.output import progress_bar, show, table
 
@@ -37,24 +34,6 @@ WORKLOADS = {
     "gymnasium": SB3 | {"env": "CartPole-v1", "peers": ["sb3", "sbx"], "steps": 40_000, "target": 5},
     "pong": SB3 | {"env": "ALE/Pong-v5", "peers": ["sb3"], "batch_size": 32, "warmup": 100, "steps": 3000, "target": 2},
 }
-
-
-def timed(command: list) -> dict:
-    """What a command prints, with its seconds and the peak of its processes' summed memory."""
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "errors").open("w+") as errors:
-        began, peak, printed = time.perf_counter(), 0, Path(folder, "printed")
-        with printed.open("w") as out:
-            process = psutil.Popen(
-                command, stdout=out, stderr=errors, cwd=folder, env=os.environ | {"XDG_CACHE_HOME": folder}
-            )
-        while process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-                process.wait(0.25)
-        seconds = time.perf_counter() - began
-        if not printed.read_text().strip().endswith("}"):
-            sys.exit(Path(errors.name).read_text())
-        return json.loads(printed.read_text().splitlines()[-1]) | {"seconds": seconds, "gigabytes": peak / 1e9}
 
 
 def ours(work: dict) -> dict:

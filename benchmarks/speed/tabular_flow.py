@@ -1,6 +1,7 @@
-"""Time the tabular host: its exact solver against SciPy, and its growth with the number of states."""
+"""Time the tabular host: each task, its exact solver against SciPy, and its growth with the number of states."""
 
 import concurrent.futures
+import contextlib
 import multiprocessing
 import resource
 import statistics
@@ -11,6 +12,7 @@ import timeit
 import numpy as np
 from scipy.integrate import solve_ivp
 
+from auxtasks import Registry, Unsupported
 from auxtasks.output import progress_bar, show, table
 from auxtasks_hosts.mdp import load_mdp
 from auxtasks_hosts.tabular import Flow, ebf, rsbf
@@ -111,7 +113,18 @@ def at_scale(name: str) -> list:
     ]
 
 
+def each_task() -> list[list]:
+    rows = []
+    for name in progress_bar(True, iterable=Registry().tasks):
+        began = time.perf_counter()
+        with contextlib.suppress(Unsupported):
+            rows.append([name, Flow("four_rooms", name).solve(progress=False).solver, time.perf_counter() - began])
+    return rows
+
+
 def main() -> None:
+    show([table(["on four rooms", "solver", "seconds, with compilation"], each_task())], sys.stdout)
+
     rows = [row for name in ("four_rooms", "grid(rows=50, columns=50)") for row in against_scipy(name)]
     header = ["states", "our error", "solve, ms", "with set-up", "SciPy's error", "SciPy, ms", "ratio", "with set-up"]
     show([table(header, rows)], sys.stdout)

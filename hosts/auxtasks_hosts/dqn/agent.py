@@ -14,11 +14,11 @@ from auxtasks import Registry, Tasks, TasksLike, UsageError
 from auxtasks.errors import require_count
 from auxtasks.folders import differences, read_manifest, replacing
 from auxtasks.objective import main_task
+from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn.arena import Arena
 from auxtasks_hosts.dqn.checkpoints import Checkpoints, from_arrays
 from auxtasks_hosts.dqn.envs import EnvLike, push
 from auxtasks_hosts.dqn.learner import Learner
-from auxtasks_hosts.dqn.loop import Compiler
 from auxtasks_hosts.dqn.networks import EncoderLike, by_name
 from auxtasks_hosts.dqn.schedule import Stream, derive, env_seeds
 from auxtasks_hosts.dqn.settings import Settings

@@ -38,7 +38,7 @@ def convolve(
         return lax.conv_general_dilated(images, kernel, strides, padding, *layout, **options)
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(images.shape[1:3], kernel.shape[:2], strides, padding)
-    images = lax.pad(images, jnp.zeros((), images.dtype), [(*ends, 0) for ends in [(0, 0), *padding, (0, 0)]])
+    images = lax.pad(images, jnp.zeros((), images.dtype), [(low, high, 0) for low, high in [(0, 0), *padding, (0, 0)]])
     return _by_patches(images, kernel, strides)
 
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable
 from typing import Any
 
-import jax
+import loky
 import numpy as np
 from jax import Array
 
@@ -23,7 +22,6 @@ from auxtasks_hosts.dqn.replay import HostStorage, Windows
 from auxtasks_hosts.dqn.schedule import Stream, derive, env_seeds
 
 _MOST_EVALUATION_ENVS = 32
-_LARGE_NETWORK = 100_000
 _PIECE_BYTES = 1 << 26
 
 
@@ -37,7 +35,7 @@ class HostLoop(Loop):
         pack, unpack = packing.pack, packing.unpack
 
         def update_and_act(packed: Packed, windows: Windows, stack: Array) -> tuple[Packed, Array]:
-            # The next greedy actions come with the update, because a call costs more than a small network does.
+            # On one core nothing can overlap, and one call costs less than two.
             state = learner.update(unpack(packed), windows)
             return pack(state), learner.greedy(state.params, stack)
 
@@ -47,7 +45,7 @@ class HostLoop(Loop):
         self._update_and_act = compiler(update_and_act, donate_argnums=0)
         self._sync = compiler(lambda packed: pack(learner.sync(unpack(packed))), donate_argnums=0)
         self._evaluation_greedy = compiler(learner.greedy)
-        self._overlaps = sum(leaf.size for leaf in jax.tree.leaves(learner.param_shapes)) > _LARGE_NETWORK
+        self._overlaps = loky.cpu_count() > 1
 
     @staticmethod
     def random_play(env: Any, depth: int, seeds: np.random.SeedSequence, envs: int, ticks: int) -> Windows:
@@ -78,27 +76,23 @@ class HostLoop(Loop):
     @keeping_freed_memory()
     def advance(self, stop: int) -> None:
         plan, state, greedy = self.schedule.plan(self.seed, self.tick, stop), self._pack(self.state), None
-        # A sample that reads nothing of its own tick is the same before the envs step as after.
+        # An update that reads nothing of its own tick gives the same result early, and can run while the envs step.
         ready = (plan.chosen[:, 1].min(axis=1) >= self.learner.objective.horizon).tolist()
         columns = (plan.slot, (plan.random_action < 0).any(axis=1), plan.updates[:-1], plan.updates[1:], plan.sync)
         for random, slot, acts, first, last, sync in zip(
             plan.random_action, *map(np.ndarray.tolist, columns), strict=True
         ):
-            stack, actions, waiting = self.actor.stack, random, []
+            stack, actions = self.actor.stack, random
             if greedy is None and acts:
                 greedy = self._greedy(state, stack)
-            # A large network updates while the envs step. A small one's sample is read while its last update runs.
-            while first < last and ready[first]:
-                waiting.append(self.read(plan.chosen[first]))
-                first += 1
-                if self._overlaps:
-                    state = self._update(state, waiting.pop())
+            while self._overlaps and first < last and ready[first]:
+                state, first = self._update(state, self.read(plan.chosen[first])), first + 1
             if acts:
                 actions = np.where(random < 0, np.asarray(greedy), random)
             self.actor, steps = self.actor.after(actions, self._episodes.step(actions))
             self._replay.write(slot, steps, stack[:, -1])
             greedy = None
-            for windows in itertools.chain(waiting, map(self.read, plan.chosen[first:last])):
+            for windows in map(self.read, plan.chosen[first:last]):
                 if self._overlaps:
                     state = self._update(state, windows)
                 else:

@@ -30,7 +30,7 @@ class Monitor:
     """Measures between stretches of training, and changes nothing that is learned."""
 
     def __init__(self, loop: Loop, arena: Arena, compiler: Compiler, measure: Measure) -> None:
-        self._measure, self._blas = measure, _blas()
+        self._measure = measure
         self._loop, self._probes, learner = loop, jnp.asarray(arena.probes), loop.learner
 
         def activations(params: PyTree, stacks: jax.Array) -> Any:
@@ -74,13 +74,13 @@ class Monitor:
         """``[probes, K]``."""
         return np.asarray(self._activations(params["encoder"], self._probes)[0], float)
 
-    def _representation(self, params: PyTree) -> dict[str, float | None]:
-        features, layers = jax.device_get(self._activations(params["encoder"], self._probes))
-        row = self._measure(np.asarray(features, float)) | {
-            "cka_to_start": metrics.linear_cka(features, self._first_features)
-        }
-        if self._values is not None:
-            row["value_probe"] = metrics.value_probe(features, self._values)
+    def _representation(self, features: np.ndarray, layers: Arrays) -> dict[str, float | None]:
+        # Woken for one small SVD, BLAS's other threads would spin on the cores that training needs.
+        with _blas().limit(limits=1):
+            row = self._measure(np.asarray(features, float))
+            row["cka_to_start"] = metrics.linear_cka(features, self._first_features)
+            if self._values is not None:
+                row["value_probe"] = metrics.value_probe(features, self._values)
         return row | {f"{name}/dormant_share": metrics.dormant_share(sizes) for name, sizes in layers.items()}
 
     def check(self) -> None:
@@ -114,22 +114,21 @@ class Monitor:
         generator = np.random.default_rng(derive(loop.seed, Stream.MEASUREMENT, loop.tick + attempt))
         return loop.read(loop.ring.choose(np.asarray(loop.tick), generator.random(loop.settings.batch_size)))
 
-    def row(self) -> dict[str, Any]:
-        """The metrics since the last row."""
+    def row(self) -> Callable[[], dict[str, Any]]:
+        """The metrics since the last row, as a function that does the slow part and may be called later."""
         loop = self._loop
         state, actor = loop.state, loop.actor
         *sums, updates = np.asarray(state.totals, float)
         episodes = int(np.sum(np.asarray(actor.ended_count)))
         row: dict[str, Any] = {
+            "step": loop.tick * loop.settings.num_envs,
             "updates": int(state.updates),
             "target_syncs": int(state.syncs),
             "epsilon": loop.schedule.epsilon(loop.tick * loop.settings.num_envs),
             "episodes": episodes,
             "train_return": np.asarray(actor.ended_score, float).sum() / episodes if episodes else None,
         }
-        # Woken for one small SVD, BLAS's other threads would spin on the cores that training needs.
-        with self._blas.limit(limits=1):
-            row |= self._representation(state.params)
+        activations = jax.device_get(self._activations(state.params["encoder"], self._probes))
         if updates:
             row |= {name: total / updates for name, total in zip(loop.learner.logged, sums, strict=True)}
         if updates and len(self._labels) > 1:
@@ -146,7 +145,7 @@ class Monitor:
         loop.actor = actor._replace(
             ended_score=np.zeros_like(actor.ended_score), ended_count=np.zeros_like(actor.ended_count)
         )
-        return row
+        return lambda: row | self._representation(*activations)
 
 
 @functools.cache

@@ -24,4 +24,4 @@ class Packing:
     def unpack(self, packed: Packed) -> PyTree:
         vector, others = packed
         pairs = zip(self._unravel(vector), others, strict=True)
-        return self._structure.unflatten([other if inside is None else inside for inside, other in pairs])
+        return jax.tree.unflatten(self._structure, [other if inside is None else inside for inside, other in pairs])

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter
 from auxtasks_hosts.figures import axes_or_new, literal, new_figure, tidy
 
 if TYPE_CHECKING:
-    from auxtasks_hosts.dqn.training import TrainResult
+    from auxtasks_hosts.dqn.results import TrainResult
 
 
 def plot_training(result: TrainResult, metric: str = "train_return", ax: Axes | None = None) -> Axes:

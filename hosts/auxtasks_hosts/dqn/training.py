@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import os
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optax
 
-from auxtasks import PyTree, Registry, TasksLike, UsageError
+from auxtasks import Registry, TasksLike, UsageError
 from auxtasks.errors import require_count
 from auxtasks.folders import write_json
 from auxtasks.objective import main_task
@@ -26,60 +20,16 @@ from auxtasks_hosts.dqn import networks, optimizers
 from auxtasks_hosts.dqn.arena import Arena
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
 from auxtasks_hosts.dqn.envs import EnvLike
+from auxtasks_hosts.dqn.interrupts import stop_requests
 from auxtasks_hosts.dqn.learner import Learner
 from auxtasks_hosts.dqn.monitor import Measure, Monitor
 from auxtasks_hosts.dqn.networks import EncoderLike
 from auxtasks_hosts.dqn.records import Callback, Records, open_records
+from auxtasks_hosts.dqn.results import TrainResult
 from auxtasks_hosts.dqn.schedule import Stream, derive, key_data
 from auxtasks_hosts.dqn.settings import REPORTING, Settings
 
 _NO_REPLAY = "no replay"
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainResult:
-    """A finished run.
-
-    Attributes:
-        steps: agent steps in all, rounded up to a whole step of every env.
-        resumed_from: the step at which this call took the run up; 0 if it was new.
-        eval_returns: the raw returns of the greedy policy's episodes.
-        steps_per_second: of this call's training and logging; 0 if nothing was left to do.
-            Compilation, evaluation and checkpoints are left out.
-        features: ``[n, K]``, on the env's probe states: all those of a finite MDP of up to 4,096,
-            and otherwise 512 from random play.
-        representation: the metrics of those features.
-        log: the rows of ``metrics.jsonl``.
-        params: ``{"encoder": ..., "tasks": {label: ...}}``.
-    """
-
-    env: str
-    tasks: str
-    steps: int
-    resumed_from: int
-    updates: int
-    eval_returns: np.ndarray
-    steps_per_second: float
-    features: np.ndarray = dataclasses.field(repr=False)
-    representation: dict[str, Any]
-    log: list[dict[str, Any]] = dataclasses.field(repr=False)
-    params: PyTree = dataclasses.field(repr=False)
-    out: Path | None
-
-    @property
-    def eval_return(self) -> float:
-        return float(self.eval_returns.mean())
-
-    def curve(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """The steps at which a metric was logged, and its values there."""
-        points = [(row["step"], row[name]) for row in self.log if row.get(name) is not None]
-        steps, values = np.reshape(points, (-1, 2)).T
-        return steps, values
-
-    def summary(self) -> dict[str, Any]:
-        """What ``train --json`` prints and ``result.json`` holds."""
-        names = "env tasks steps resumed_from updates eval_return eval_returns steps_per_second representation out"
-        return {name: getattr(self, name) for name in names.split()}
 
 
 class Trainer:
@@ -208,10 +158,16 @@ class Trainer:
         """Run up to tick ``ticks``, and return the seconds that training itself took."""
         loop, settings, envs = self._loop, self.settings, self.settings.num_envs
         periods = {"log": settings.log_every, "eval": settings.eval_every, "checkpoint": settings.checkpoint_every}
-        seconds = 0.0
+        seconds, waiting = 0.0, None
         bar = progress_bar(progress, total=ticks * envs, initial=loop.tick * envs, unit="step", unit_scale=True)
+
+        def log(row: dict[str, Any]) -> None:
+            records.log(row)
+            if row.get("train_return") is not None:
+                bar.set_postfix_str(f"return {row['train_return']:.3g}", refresh=False)
+
         self._monitor.check()
-        with bar, _stop_requests() as stop_requested:
+        with bar, stop_requests() as stop_requested:
             while loop.tick < ticks:
                 # The first tick that reaches each period's next multiple.
                 due = {
@@ -223,21 +179,23 @@ class Trainer:
                     due["pulls"] = early
                 began = time.perf_counter() - self._compiler.seconds
                 loop.advance(min(ticks, loop.tick + loop.schedule.most_ticks, *due.values()))
+                if waiting:
+                    log(waiting())
                 self._monitor.check()
                 if loop.tick == due.get("pulls"):
                     self._monitor.measure_pulls()
-                row = self._monitor.row() if loop.tick == due["log"] else {}
+                # Unless it is needed sooner, a row is finished while the compiled loop runs the next stretch.
+                waiting = self._monitor.row() if loop.tick == due["log"] else None
                 seconds += time.perf_counter() - self._compiler.seconds - began
 
-                if loop.tick == due.get("eval"):
-                    row["eval_return"] = self._evaluate(progress).mean()
-                if row:
-                    records.log({"step": loop.tick * envs} | row)
-                if row.get("train_return") is not None:
-                    bar.set_postfix_str(f"return {row['train_return']:.3g}", refresh=False)
                 bar.update(loop.tick * envs - bar.n)
+                evaluation = {"eval_return": self._evaluate(progress).mean()} if loop.tick == due.get("eval") else {}
                 stopping = stop_requested.is_set()
-                if records.checkpoints and (stopping or loop.tick in (ticks, due.get("checkpoint"))):
+                saving = stopping or loop.tick in (ticks, due.get("checkpoint"))
+                if evaluation or (waiting and saving):
+                    log((waiting() if waiting else {"step": loop.tick * envs}) | evaluation)
+                    waiting = None
+                if records.checkpoints and saving:
                     last = loop.tick == ticks and not extendable
                     rest = {_NO_REPLAY: np.ones(1)} if last else loop.save() | self._monitor.save()
                     records.checkpoints.save(loop.tick * envs, {"learner": to_arrays(loop.state), "loop": rest}, last)
@@ -288,25 +246,3 @@ def train(
     """
     trainer = Trainer(env, tasks, main=main, settings=settings, encoder=encoder, optimizer=optimizer, registry=registry)
     return trainer.run(steps, seed=seed, out=out, progress=progress, callback=callback, tensorboard=tensorboard)
-
-
-@contextlib.contextmanager
-def _stop_requests() -> Iterator[threading.Event]:
-    """Put off Ctrl-C until the run can be saved. A second one is obeyed at once."""
-    requested = threading.Event()
-
-    def request(*_: Any) -> None:
-        if requested.is_set():
-            raise KeyboardInterrupt
-        requested.set()
-
-    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    # Only where the signal would have raised KeyboardInterrupt: a caller's own handlers stay theirs.
-    taken = [number for number in signals if signal.getsignal(number) is signal.default_int_handler]
-    for number in taken:
-        signal.signal(number, request)
-    try:
-        yield requested
-    finally:
-        for number in taken:
-            signal.signal(number, signal.default_int_handler)
