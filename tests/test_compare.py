@@ -6,6 +6,7 @@ import csv
 import html.parser
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from auxtasks import Registry
-from auxtasks_benchmarks import compare, load_comparison, report
+from auxtasks_benchmarks import Study, compare, dry_run, load_comparison, report
 from auxtasks_benchmarks.formats import as_csv, as_latex, as_markdown
 from auxtasks_benchmarks.statistics import Estimate
 from auxtasks_benchmarks.tables import Table
@@ -190,3 +191,17 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
 def test_a_name_stays_text(write, expected):
     table = Table("key", "Title", ["agent", "score"], {"": [["=a_b|<i>&50%\\x", Estimate(0.5, -1, 2)]]}, "")
     assert expected in write(table).splitlines()
+
+
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/study*")), ids=lambda path: path.name)
+def test_a_study_stored_by_an_earlier_release_opens_with_nothing_left_to_run(folder, tmp_path):
+    """The folders were written by the release of their format. Never write them again: add new ones."""
+    out = shutil.copytree(folder, tmp_path / "study")
+    stored = [json.loads(path.read_text()) for path in out.glob("*/*/seed0.json")]
+    opened = [run.summary() for run in load_comparison(out).runs]
+    assert len(opened) == 4 and all(run in stored for run in opened)
+    agent = Settings(hidden=(4,), warmup=20, batch_size=4, log_every=40, eval_episodes=1)
+    study = Study(
+        envs="tabular/chain(states=6)", contenders="random_cumulants(heads=2)", seeds=1, steps=80, agent=agent
+    )
+    assert [run["status"] for run in dry_run(study, out=out)[0]] == ["finished"] * 4

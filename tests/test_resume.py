@@ -115,7 +115,7 @@ def test_the_same_command_goes_on_after_a_signal(stop, tmp_path, cli):
     assert log.read_text() == (tmp_path / "b/metrics.jsonl").read_text()
 
 
-@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/*/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/format*/*")), ids=lambda path: path.name)
 def test_a_run_stored_by_an_earlier_release_opens_and_goes_on(folder, tmp_path):
     """The folders were written by the release of their format. Never write them again: add new ones."""
     run = shutil.copytree(folder, tmp_path / "run")

@@ -65,7 +65,10 @@ class Conv(nnx.Module):
 
     def __call__(self, images: Array) -> Array:
         kernel = self.dense.kernel[...].reshape(self.side, self.side, images.shape[-1], -1)
-        return convolve(images, kernel, [self.stride] * 2) + self.dense.bias[None, None, None]  # type: ignore[index]
+        outputs = convolve(images, kernel, [self.stride] * 2)
+        # With a row a pixel, the bias's gradient is a sum along one axis, which XLA takes several times as fast.
+        rows = outputs.reshape(-1, outputs.shape[-1]) + self.dense.bias[None]  # type: ignore[index]
+        return jax.lax.optimization_barrier(rows).reshape(outputs.shape)
 
 
 class ConvNet(nnx.Module):

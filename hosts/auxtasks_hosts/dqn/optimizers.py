@@ -1,5 +1,6 @@
 """The optimiser: one made from the settings, or a user's own."""
 
+import math
 from typing import Any
 
 import jax
@@ -31,7 +32,15 @@ def make_optimizer(settings: Any, own: optax.GradientTransformation | None) -> o
 
 def _clipping(largest: float) -> optax.GradientTransformation:
     """``optax.clip_by_global_norm`` divides each entry, for which XLA writes out a copy of the whole gradient."""
-    return optax.stateless(lambda grads, _: optax.tree.scale(jnp.minimum(1, largest / optax.tree.norm(grads)), grads))
+
+    def squares(leaf: jax.Array) -> jax.Array:
+        # In two stages, which XLA sums ten times as fast as one.
+        return jax.lax.optimization_barrier(jnp.square(leaf).reshape(math.gcd(leaf.size, 32), -1).sum(axis=0)).sum()
+
+    def clip(grads: PyTree, _: PyTree) -> PyTree:
+        return optax.tree.scale(jnp.minimum(1, largest / jnp.sqrt(sum(map(squares, jax.tree.leaves(grads))))), grads)
+
+    return optax.stateless(clip)
 
 
 def _sparing_frozen_heads(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

@@ -87,7 +87,7 @@ class Ring:
         if self.depth > 1:
             begun = steps.age[slot][:, None] + behind >= 0
             past = storage.frames_before(shifted(behind * begun))
-            past = past * along_rows(begun, past)
+            past = past * along_rows(begun, past).astype(past.dtype)
         else:
             past = storage.frames_before(slot[:, None])
         frames = xp.concat([past, steps.frame[window]], axis=1)
