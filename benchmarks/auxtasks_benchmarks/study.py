@@ -90,7 +90,7 @@ class Study:
     """
 
     envs: Sequence[Env | str] = ("tabular/four_rooms", "CartPole-v1")
-    # Quantile's cost grows with the square of its heads, and its usual 200 would take most of the time.
+    # Quantile's cost grows with the square of its heads, and its usual 200 would take much of the time.
     contenders: Sequence[Any] = (
         "ensemble",
         "rem",
