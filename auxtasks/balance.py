@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from auxtasks.batch import Batch
 from auxtasks.composition import Term
 from auxtasks.errors import UsageError
 from auxtasks.task import PyTree
@@ -85,6 +86,12 @@ class Balance:
             label: jnp.where((reference > 0) & (norm > 0), share * whole / norm, 1)
             for (label, share), norm in zip(self.shares.items(), norms, strict=True)
         }
+
+
+def after(state: dict[str, Array], batch: Batch) -> Batch:
+    """The same batch, but made to wait for ``state``, so that the update reuses the measurement's scratch memory."""
+    never = state["mean"][0] < 0
+    return jax.tree.map(lambda column: jnp.where(never, jnp.zeros_like(column), column), batch)
 
 
 def scale_gradient(tree: PyTree, scale: Array) -> PyTree:

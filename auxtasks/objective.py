@@ -221,6 +221,7 @@ class Objective:
                 }
 
             report.state[balance.KEY] = self._balance.updated(state[balance.KEY], count, norms)
+            arguments = (state, balance.after(report.state[balance.KEY], batch), *arguments[2:])
             scales = self._balance.scales(report.state[balance.KEY])
             report.metrics.update({f"{label}/gradient_scale": scale for label, scale in scales.items()})
         for label, step in self.steps(params, *arguments).items():

@@ -17,7 +17,10 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def share_one_heap() -> None:
-    """Only the main heap can keep a block of over 64 MB. This reaches XLA's threads if they are yet to start."""
+    """Only the main heap can keep a block of over 64 MB. Sharing it slows small allocations, by a tenth of an update.
+
+    This reaches XLA's threads if they are yet to start.
+    """
     _tune({_ARENA_MAX: 1})
 
 

@@ -17,9 +17,11 @@ from auxtasks.output import progress_bar
 from auxtasks.registry import resolve
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.dqn import networks, optimizers
+from auxtasks_hosts.dqn.allocator import share_one_heap
 from auxtasks_hosts.dqn.arena import Arena
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
 from auxtasks_hosts.dqn.envs import EnvLike
+from auxtasks_hosts.dqn.envs.catalogue import family_of
 from auxtasks_hosts.dqn.interrupts import stop_requests
 from auxtasks_hosts.dqn.learner import Learner
 from auxtasks_hosts.dqn.monitor import Measure, Monitor
@@ -59,6 +61,10 @@ class Trainer:
         registry = registry or Registry()
         acting, auxiliary = main_task(main, registry), resolve(tasks, registry)
         self._tasks = acting + auxiliary
+        looks_ahead = any(term.task.horizon != 1 for term in self._tasks)
+        if not isinstance(env, Arena) and family_of(env) == "atari" and looks_ahead:
+            # Encoding every step ahead takes as much scratch memory as a large batch does.
+            share_one_heap()
         self.arena = arena = env if isinstance(env, Arena) else Arena(env, settings, registry)
         self.env, self.settings = arena.env, arena.settings
         if check_memory:

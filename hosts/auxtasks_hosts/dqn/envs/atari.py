@@ -16,6 +16,7 @@ from auxtasks_hosts.dqn.envs.base import Episodes, HostEnv, Outcome, along_rows
 
 FRAME_SKIP = 4
 _TIME_LIMIT = 27_000
+_BATCH_IN_A_THREADS_HEAP = 40
 
 
 class AtariEnv(HostEnv):
@@ -49,8 +50,9 @@ class AtariEnv(HostEnv):
             "full_action_space": settings.full_action_space,
             "autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP.value,
         }
-        # Before the emulator starts threads, each of which would open a heap.
-        share_one_heap()
+        if settings.batch_size > _BATCH_IN_A_THREADS_HEAP:
+            # Before the emulator starts threads, each of which would open a heap.
+            share_one_heap()
         emulator = ale_py.AtariVectorEnv(num_envs=1, **self.options)
         self.num_actions = int(emulator.single_action_space.n)
         emulator.close()
