@@ -15,6 +15,7 @@ from jax import Array, lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 _LAYOUT = lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
+_THIN = 8
 _MOST_PATCH_ENTRIES = 1 << 25
 
 
@@ -39,7 +40,16 @@ def convolve(
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(images.shape[1:3], kernel.shape[:2], strides, padding)
     images = lax.pad(images, jnp.zeros((), images.dtype), [(low, high, 0) for low, high in [(0, 0), *padding, (0, 0)]])
+    if strides[0] > 1 and len(kernel) == 2 * strides[0] <= images.shape[1] and images.shape[-1] <= _THIN:
+        return _by_half_patches(images, kernel, strides)
     return _by_patches(images, kernel, strides)
+
+
+def _by_half_patches(images: Array, kernel: Array, strides: Sequence[int]) -> Array:
+    """A patch's lower half is the upper half of the one below, so on a first layer half the copying will do."""
+    halves = _by_patches(images, jnp.concatenate(jnp.split(kernel, 2), axis=-1), strides)
+    upper, lower = jnp.split(halves, 2, axis=-1)
+    return upper[:, :-1] + lower[:, 1:]
 
 
 def _by_patches(images: Array, kernel: Array, strides: Sequence[int]) -> Array:
