@@ -42,8 +42,8 @@ class Recipe:
         problem: Any = {"features": FLOW_FEATURES, "discount": FLOW_DISCOUNT, "seed": seed}
         return Flow(self.env, self.main + self.tasks, registry=registry, **problem)
 
-    def trainer(self, arena: Arena, registry: Registry, **options: Any) -> Trainer:
-        return Trainer(arena, self.tasks, main=self.main, encoder=self.encoder, registry=registry, **options)
+    def trainer(self, env: Arena | str | MDP, registry: Registry, **options: Any) -> Trainer:
+        return Trainer(env, self.tasks, main=self.main, encoder=self.encoder, registry=registry, **options)
 
 
 class Runner:
@@ -59,8 +59,8 @@ class Runner:
             import gymnasium
 
             gymnasium.registry[self._recipe.registration.id] = self._recipe.registration
-        arena = Arena(self._recipe.env, self._recipe.settings, self._registry)
-        return self._recipe.trainer(arena, self._registry, measure=self._yardsticks and self._yardsticks.of_network)
+        recipe, measure = self._recipe, self._yardsticks and self._yardsticks.of_network
+        return recipe.trainer(recipe.env, self._registry, settings=recipe.settings, measure=measure)
 
     def run(self, seed: int, folder: Path | None, report: Callable[[float], None]) -> Run:
         """``report`` is told of the share of the run that is done. Any exception becomes a failed run."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import optax
 
-from auxtasks import Registry, TasksLike, UsageError
+from auxtasks import Registry, TasksLike, Term, UsageError, ValueTask
 from auxtasks.errors import require_count
 from auxtasks.folders import write_json
 from auxtasks.objective import main_task
@@ -61,9 +61,8 @@ class Trainer:
         registry = registry or Registry()
         acting, auxiliary = main_task(main, registry), resolve(tasks, registry)
         self._tasks = acting + auxiliary
-        looks_ahead = any(term.task.horizon != 1 for term in self._tasks)
-        if not isinstance(env, Arena) and family_of(env) == "atari" and looks_ahead:
-            # Encoding every step ahead takes as much scratch memory as a large batch does.
+        if not isinstance(env, Arena) and family_of(env) == "atari" and not all(map(_adds_only_heads, self._tasks)):
+            # More passes through the encoder take as much scratch memory as a larger batch does.
             share_one_heap()
         self.arena = arena = env if isinstance(env, Arena) else Arena(env, settings, registry)
         self.env, self.settings = arena.env, arena.settings
@@ -213,6 +212,11 @@ class Trainer:
         loop = self._loop
         seeds = derive(loop.seed, Stream.EVALUATION, loop.tick)
         return loop.evaluate(loop.state.params, seeds, self.settings.eval_episodes, progress)
+
+
+def _adds_only_heads(term: Term) -> bool:
+    task = term.task
+    return isinstance(task, ValueTask) and task.horizon == 1 and type(task).update_state is ValueTask.update_state
 
 
 def train(
