@@ -171,7 +171,8 @@ class Comparison:
         names = [name for name, by_seed in features.items() if by_seed]
         seeds = sorted({seed for name in names for seed in features[name]})
         # CKA is the inner product of normalised Gram matrices, so all pairs of seeds need only their sums.
-        sums, same_seed, present = 0.0, 0.0, np.array([[seed in features[name] for seed in seeds] for name in names])
+        present = np.array([[seed in features[name] for seed in seeds] for name in names])
+        sums = same_seed = np.zeros(())
         for seed in seeds:
             grams = np.stack([_gram(features[name].get(seed), next(iter(features[name].values()))) for name in names])
             sums, same_seed = sums + grams, same_seed + grams @ grams.T
@@ -179,7 +180,7 @@ class Comparison:
             return names, np.atleast_2d(same_seed)
         counts = present.sum(axis=1)
         pairs = np.outer(counts, counts) - present.astype(int) @ present.T
-        return names, (sums @ np.transpose(sums) - same_seed) / np.where(pairs > 0, pairs, np.nan)
+        return names, (np.inner(sums, sums) - same_seed) / np.where(pairs > 0, pairs, np.nan)
 
     def summary(self) -> dict[str, Any]:
         """What ``compare --json`` prints and ``results.json`` holds."""
