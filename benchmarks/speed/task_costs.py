@@ -13,7 +13,7 @@ from auxtasks_hosts.dqn import Arena, Settings, Trainer
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="ALE/Pong-v5")
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--task", action="append", help="by default every installed task")
     parser.add_argument("--repeats", type=int, default=3)
     options, rows = parser.parse_args(), []
