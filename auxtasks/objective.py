@@ -21,7 +21,7 @@ from auxtasks.errors import UsageError, require_count
 from auxtasks.registry import Registry, resolve
 from auxtasks.spec import Spec
 from auxtasks.step import At, Step
-from auxtasks.task import PyTree
+from auxtasks.task import AuxTask, PyTree
 
 Encode = Callable[[PyTree, Array], Array | tuple[Array, Mapping[str, Array]]]
 
@@ -106,6 +106,18 @@ class Objective:
         # A state may be the very array that a parameter is, and a buffer can be donated only once.
         return {"encoder": encoder_params, "tasks": heads}, jax.tree.map(jnp.array, state)
 
+    def refresh_params(self, params: PyTree, state: dict[str, PyTree]) -> PyTree:
+        """``params``, with what tasks copy into them from their states. Call it after each optimiser step.
+
+        Acting sees no state, so this is how ``main_values`` learns of a support that has grown.
+        """
+        heads = dict(params["tasks"])
+        for label, term in self.terms.items():
+            if refresh := getattr(term.task, "refresh_params", None):
+                with blame(label, term):
+                    heads[label] = refresh(heads[label], state[label])
+        return params | {"tasks": heads}
+
     def encode(self, encoder_params: PyTree, obs: Array) -> Array:
         """``[B, K]``: the features."""
         return self.activations(encoder_params, obs)[0]
@@ -125,6 +137,13 @@ class Objective:
         task: Any = self.terms[self.main].task
         with blame(self.main, self.terms[self.main]):
             return task.action_values(main_params, features)
+
+    def _learned_policy(self, params: PyTree, features: Array, values: Array) -> Array:
+        """``[B, A]``: the main task's own action probabilities, or else the greedy policy of its ``values``."""
+        assert self.main is not None
+        if actor := getattr(self.terms[self.main].task, "action_probabilities", None):
+            return stop_gradient(actor(params["tasks"][self.main], features))
+        return jax.nn.one_hot(values.argmax(axis=-1), self.spec.num_actions, dtype=values.dtype)
 
     def steps(
         self,
@@ -148,12 +167,15 @@ class Objective:
                 policy, values = stop_gradient(self._policy.at(obs, features))
             else:
                 values = stop_gradient(self.main_values(params, features))
-                policy = jax.nn.one_hot(values.argmax(axis=-1), self.spec.num_actions, dtype=values.dtype)
-                if actor := getattr(self.terms[self.main].task, "action_probabilities", None):
-                    policy = stop_gradient(actor(params["tasks"][self.main], features))
+                policy = self._learned_policy(params, features, values)
             return At(
                 obs=obs, features=features, target_features=lagged, layers=layers, policy=policy, main_values=values
             )
+
+        def target_policy(at: At) -> Array:
+            if self.main is None:
+                return at.policy
+            return self._learned_policy(target, at.target_features, self.main_values(target, at.target_features))
 
         path = [batch, *(batch.later(i) for i in range(1, self.spec.n_step))]
         ends = [at(batch.obs), *(at(transition.next_obs) for transition in path)]
@@ -179,6 +201,8 @@ class Objective:
                 encoder_params=params["encoder"],
                 main_params=params["tasks"].get(self.main),
                 values_under=self._main_values,
+                is_main=label == self.main,
+                target_policy=target_policy,
                 later=(),
                 end=end,
             )
@@ -228,7 +252,7 @@ class Objective:
             term = self.terms[label]
             loss, metrics = self._task_loss(label, step, scales)
             with blame(label, term):
-                report.state[label] = stop_gradient(checked_state(step.state, term.task.update_state(step)))
+                report.state[label] = stop_gradient(checked_state(step.state, _next_state(term.task, step)))
                 weight = term.weight_at(count)
             if term.task.weight_schedule is not None:
                 metrics["weight"] = jnp.asarray(weight, float)
@@ -318,6 +342,19 @@ class _Uniform:
 
     def action_values(self, features: Array) -> Array:
         return jnp.zeros((len(features), self.spec.num_actions), self.spec.dtype)
+
+
+def _next_state(task: AuxTask, step: Step) -> PyTree:
+    """The state after ``update_state``, and after ``rescale_state`` if the task has one.
+
+    An exact batch holds nothing that ``init`` has not seen, so ``rescale_state`` is left out there. That keeps
+    the flow of such a task an ODE, which a task that defines ``update_state`` gives up.
+    """
+    state = task.update_state(step)
+    rescale = getattr(task, "rescale_state", None)
+    if rescale is None or step.spec.exact:
+        return state
+    return rescale(dataclasses.replace(step, state=state))
 
 
 def _key_for(label: str, key: Array) -> Array:

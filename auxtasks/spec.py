@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from auxtasks.batch import Batch
-from auxtasks.errors import require_count, require_discount
+from auxtasks.errors import UsageError, require_count, require_discount
 from auxtasks.mlp import MLP
 from auxtasks.random_functions import RandomNetwork, RandomTable
 from auxtasks.values import ActionValues, StateValues
@@ -28,6 +28,7 @@ class Spec:
         values: whether a head predicts one value an action or one a state, with the loss that suits.
         exact: the batch is the whole distribution, so a stochastic task may give its expected loss.
         n_step: the length of the returns that value tasks learn from.
+        frame_stack: how many frames an observation holds. They are joined along its last axis, oldest first.
         num_states: the number of states, where observations are their indices.
         sample: transitions gathered before training, for setting scales once.
         main_params: the main task's initial parameters, which ``Objective`` fills in for the other tasks'
@@ -42,14 +43,21 @@ class Spec:
     values: ActionValues | StateValues = dataclasses.field(default_factory=ActionValues)
     exact: bool = False
     n_step: int = 1
+    frame_stack: int = 1
     num_states: int | None = None
     sample: Batch | None = None
     main_params: Any = None
 
     def __post_init__(self) -> None:
         require_discount("discount", self.discount)
-        for name in ("num_actions", "feature_dim", "n_step"):
+        for name in ("num_actions", "feature_dim", "n_step", "frame_stack"):
             require_count(name, getattr(self, name))
+        last_axis = self.obs_shape[-1] if self.obs_shape else 1
+        if last_axis % self.frame_stack != 0:
+            raise UsageError(
+                f"frames are joined along the last axis, so frame_stack={self.frame_stack} must divide "
+                f"that axis of obs_shape={self.obs_shape}"
+            )
 
     def mlp(self, key: Array, *sizes: int) -> MLP:
         """Dense layers from ``sizes[0]`` inputs to ``sizes[-1]`` outputs, with ReLUs between; two sizes are linear.

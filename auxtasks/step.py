@@ -45,6 +45,8 @@ class Step:
         encode: ``encode(encoder_params, obs) -> [B, K]``, for observations or weights of your own.
         main_params: the main task's parameters; None where the main policy is not learned.
         values_under: ``values_under(features, main_params) -> [B, A]``, for a main task's weights of your own.
+        is_main: whether this task is the one on which the agent acts.
+        target_policy: ``target_policy(at) -> [B, A]``, the main policy as the target network has it.
         later: under n-step returns, the n - 1 transitions that follow, each with its ``[B]`` validity.
         end: where the n-step return bootstraps. With one-step returns it is ``next``.
     """
@@ -62,6 +64,8 @@ class Step:
     encoder_params: PyTree
     main_params: PyTree
     values_under: Callable[[Array, PyTree], Array]
+    is_main: bool
+    target_policy: Callable[[At], Array]
     later: tuple[tuple[Step, Array], ...]
     end: At
 

@@ -45,6 +45,7 @@ class ValueTask(AuxTask):
         gamma: the heads' discount, if not the main task's.
         control: each head follows its own greedy policy instead of the main one.
         double: under ``control``, the online network picks the greedy action, not the target network.
+            None is the target network in the main task, and the online one in an auxiliary task.
         frozen: the heads keep their initial weights, as the theory assumes.
         blocks: cut the features into this many blocks, and start each head at zero outside its own.
         block: put all heads in this block, counted from 0. By default they are spread evenly.
@@ -53,7 +54,7 @@ class ValueTask(AuxTask):
     heads: int = 1
     gamma: float | None = None
     control: bool = False
-    double: bool = True
+    double: bool | None = True
     frozen: bool = False
     blocks: int = 1
     block: int | None = None
@@ -82,9 +83,14 @@ class ValueTask(AuxTask):
             return at.policy[:, None]
         return step.spec.values.greedy(self.greedy_values(step, at), at)
 
+    def main_policy(self, step: Step, at: At) -> Array:
+        """``[B, 1, A]``: the main policy, as the network that ``double`` names has it."""
+        policy = at.policy if self._online_network_picks(step) else step.target_policy(at)
+        return policy[:, None]
+
     def greedy_values(self, step: Step, at: At) -> Array:
         """The ``head_values`` that pick greedy actions: the online network's if ``double``, else the target's."""
-        if self.double:
+        if self._online_network_picks(step):
             return self.head_values(step.params, at.features)
         return self.head_values(step.target_params, at.target_features)
 
@@ -143,6 +149,9 @@ class ValueTask(AuxTask):
     def loss(self, step: Step) -> Array:
         values, bellman = step.spec.values, self.bellman(step)
         return values.total(values.penalty(self.td_errors(step, bellman)), bellman.weight)
+
+    def _online_network_picks(self, step: Step) -> bool:
+        return not step.is_main if self.double is None else self.double
 
     def _one_step(self, step: Step) -> tuple[Array, Array]:
         cumulant = self.cumulant(step) if step.batch.cumulant is None else step.batch.cumulant

@@ -56,6 +56,7 @@ class Bench:
             dtype=self._dtype,
             values=StateValues() if self.tabular else ActionValues("mse"),
             exact=self.tabular,
+            frame_stack=4 if kind == "image" else 1,
             num_states=_STATES if self.tabular else None,
             sample=jax.tree.map(jnp.asarray, self.batch(0, horizon=1, rows=4 * ROWS)),
         )

@@ -24,6 +24,9 @@ AGENTS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 """Each agent's main task and auxiliary tasks."""
 
+AGENT_SETTINGS: dict[str, dict[str, Any]] = {"qr_dqn": {"learning_rate": 5e-5, "optimizer_epsilon": 3.125e-4}}
+"""The settings that an agent changes. QR-DQN's are those of Adam in Dopamine's ``quantile.gin``."""
+
 
 def preset(game: str, agent: str, settings: Settings | None = None) -> dict[str, Any]:
     """The arguments of ``train`` for an agent on a game: ``train(**preset("pong", "ddqn_rc"), steps=...)``."""
@@ -31,5 +34,5 @@ def preset(game: str, agent: str, settings: Settings | None = None) -> dict[str,
         if name not in known:
             raise UsageError(unknown(kind, name, known))
     (env, changes), (main, tasks) = GAMES[game], AGENTS[agent]
-    changes = changes | (settings or Settings()).given()
+    changes = changes | AGENT_SETTINGS.get(agent, {}) | (settings or Settings()).given()
     return {"env": env, "main": main, "tasks": tasks, "settings": Settings(**changes)}

@@ -11,10 +11,12 @@ class HLGauss(Categorical):
 
     HL-Gauss (Imani and White 2018; Farebrother et al. 2024). The scalar target ``y = r + γ Q̄(x′, a*)`` is
     smeared into a Gaussian, whose mass in each bin is fitted by cross-entropy. Q is the mean of the bins'
-    centres, on which it acts as the main task.
+    centres. As the main task it acts on that mean, and picks ``a*`` with the target network, as we recall the
+    paper's DQN does.
 
-    Departures: ``low`` and ``high`` are the outer bins' centres, not their edges, and widen as ``categorical``'s
-    do. The target is clipped to them, since one far outside would leave no mass to normalise.
+    Departures: ``low`` and ``high`` are the outer bins' centres, not their edges, and grow as ``categorical``'s
+    do, where the source's are fixed. The target is clipped to them, since one far outside would leave no mass to
+    normalise. As an auxiliary task, ``a*`` is the main policy's action.
 
     Attributes:
         smoothing: the Gaussian's standard deviation, in bins.
@@ -28,11 +30,8 @@ class HLGauss(Categorical):
             raise UsageError(f"smoothing must be above 0, such as 0.75, not {self.smoothing}")
 
     def target(self, step: Step, bellman: Bellman) -> Array:
-        centres = step.target_params["atoms"]
-        ahead = step.spec.values.expected(
-            self.head_values(step.target_params, step.end.target_features), bellman.policy
-        )
-        wanted = jnp.clip(bellman.cumulant + bellman.discount * ahead, centres[0], centres[-1])
+        centres = self.atoms(step)
+        wanted = jnp.clip(self.target_mean(step, bellman), centres[0], centres[-1])
         place = (wanted - centres[0]) / (centres[1] - centres[0])
         edges = jnp.arange(self.heads + 1, dtype=place.dtype)[None] - 0.5
         below = ndtr((edges - place) / self.smoothing)

@@ -11,11 +11,12 @@ class PixelControl(ValueTask):
     """How much the agent could change each part of the image.
 
     From UNREAL (Jaderberg et al. 2017). The image is cut into a square grid with a head for each cell. Head m's
-    target is ``c_m + γ Q̄_m(x′, argmax Q_m(x′, ·))``, where ``c_m`` is the mean of ``|x′ − x|`` over its cell.
+    target is ``c_m + γ Q̄_m(x′, argmax Q_m(x′, ·))``, where ``c_m`` is the mean of ``|x′ − x|`` over its cell
+    and the channels, as in rlax. Of a stack, only the newest frames of x and x′ are compared.
 
-    Departures: the source has 20 by 20 cells on the central 80 by 80 pixels, a duelling deconvolution head and
-    20-step returns. Our heads are linear, cover the whole image and use the run's n-step setting, and the
-    change is averaged over all the frames of a stack.
+    Departures: the source has 20 by 20 cells on the central 80 by 80 pixels and, as we recall the paper, a duelling
+    deconvolution head, 20-step returns and a plain maximum in the target, which is ``double=False``. Our heads are
+    linear, cover the whole image and use the run's n-step setting and loss, averaged over the cells.
 
     Attributes:
         heads: the number of cells, which must be a square.
@@ -39,7 +40,9 @@ class PixelControl(ValueTask):
         return super().init(key, spec)
 
     def cumulant(self, step: Step) -> Array:
-        change = jnp.abs(step.batch.next_obs - step.batch.obs).mean(axis=-1)
+        # Older frames hold changes that this action did not make, and blank padding as an episode begins.
+        channels = step.spec.obs_shape[-1] // step.spec.frame_stack
+        change = jnp.abs(step.batch.next_obs[..., -channels:] - step.batch.obs[..., -channels:]).mean(axis=-1)
         rows, columns = (_pooling(side, math.isqrt(self.heads)).astype(change.dtype) for side in change.shape[1:])
         return jnp.einsum("bhw,hi,wj->bij", change, rows, columns).reshape(len(change), -1)
 

@@ -15,6 +15,11 @@ class REM(ValueTask):
     Random ensemble mixtures (Agarwal et al. 2020): one draw ``a`` from the simplex mixes the online and
     the target heads, before the argmax, and ``Σ a_m Q_m`` takes the TD loss. Where the batch is exact,
     the loss is its expectation over ``a``: ``½ δᵀSδ`` for the heads' TD errors δ, with ``S = E[aaᵀ]``.
+    As the main task it picks the next action with the target network, as the authors' ``batch_rl`` does.
+
+    Departures: as an auxiliary task it picks that action with the online network, like the Double DQN beside it;
+    ``double=False`` gives the source's choice. The source's offline Atari agent has 200 heads, the Huber loss, and
+    Adam at 5e-5 with an epsilon of 3.125e-4. We have 10 heads, and the run's loss and optimiser.
 
     Attributes:
         mixture: ``"uniform"`` divides uniform draws by their sum, as the source does. ``"dirichlet"`` is
@@ -24,11 +29,12 @@ class REM(ValueTask):
 
     heads: int = 10
     control: bool = True
+    double: bool | None = None
     mixture: Literal["uniform", "dirichlet"] | None = None
 
     def policy(self, step: Step, at: At) -> Array:
         if not self.control:
-            return super().policy(step, at)
+            return self.main_policy(step, at)
         values = self.greedy_values(step, at)
         return step.spec.values.greedy((self._draw(step)[None, :, None] * values).sum(axis=1, keepdims=True), at)
 

@@ -72,6 +72,7 @@ class Learner:
             discount=settings.discount,
             values=ActionValues(settings.loss, KERNELS[settings.initializer]),
             n_step=settings.n_step,
+            frame_stack=settings.frame_stack,
             sample=batch,
         )
         self.objective = Objective(spec, self._network.apply, tasks, main=main)
@@ -141,7 +142,7 @@ class Learner:
         losses = [report.losses[label] for label in self.objective.terms]
         scalars = jnp.stack([*losses, *(report.metrics[name] for name in sorted(report.metrics)), 1.0])
         return state._replace(
-            params=optax.apply_updates(state.params, updates),
+            params=self.objective.refresh_params(optax.apply_updates(state.params, updates), report.state),
             optimizer=optimizer,
             tasks=_strongly_typed(report.state),
             updates=state.updates + 1,
