@@ -20,6 +20,7 @@ from auxtasks.composition import Tasks, TasksLike
 from auxtasks.errors import UsageError, require_count
 from auxtasks.registry import Registry, resolve
 from auxtasks.spec import Spec
+from auxtasks.spelling import require_no_misspelt_method
 from auxtasks.step import At, Step
 from auxtasks.task import AuxTask, PyTree
 
@@ -88,6 +89,8 @@ class Objective:
         self.main = next(iter(self.terms)) if acting else None
         for label, term in self.terms.items():
             require_count(f"the horizon of {label}", term.task.horizon, most=1000)
+            with blame(label, term):
+                require_no_misspelt_method(type(term.task))
         self.horizon = max([spec.n_step, *(term.task.horizon for term in self.terms.values())])
         self._balance = balance.Balance.of(self.terms, self.main)
 
