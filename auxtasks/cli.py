@@ -5,18 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import logging
-import os
-import platform
 import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import platformdirs
 import tyro
 from rich.console import RenderableType
 
+from auxtasks import compile_cache
 from auxtasks.errors import RunFailed, UsageError
 from auxtasks.hooks import Plugins
 from auxtasks.output import show, to_json
@@ -44,18 +42,6 @@ class Command:
         raise NotImplementedError
 
 
-def _keep_compiled_programs() -> None:
-    """Through the environment, which jax reads on import, workers inherit, and a user may have set already."""
-    # A folder for each machine, since a cluster's nodes share a home but not a kind of processor.
-    folder = platformdirs.user_cache_path("auxtasks") / platform.node()
-    with contextlib.suppress(OSError):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if "jax" not in sys.modules and os.access(folder, os.W_OK):
-        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(1 << 29))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 2 for a user's mistake, 1 for a run that failed."""
     offers = Plugins("auxtasks.commands").collect("auxtasks_commands", Command)
@@ -67,7 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         args=arguments,
         config=(tyro.conf.DisallowNone,),
     )
-    _keep_compiled_programs()
+    compile_cache.enable()
     # orbax logs a traceback for every error that it raises, and we report those ourselves.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     # A scheduler's SIGTERM gets the same orderly stop as Ctrl-C.
@@ -79,6 +65,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (UsageError, RunFailed, OSError) as error:
         print(f"auxtasks: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except MemoryError as error:
+        print(f"auxtasks: error: out of memory. {error}", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("auxtasks: stopped. The same command goes on from what was saved.", file=sys.stderr)
         return 130

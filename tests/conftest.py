@@ -5,6 +5,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from auxtasks import compile_cache
+
 # Tests run side by side, and BLAS threads that spin while they wait would starve the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -15,7 +17,9 @@ os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parents[1] / ".pytest_cache")
 os.environ["JAX_COMPILATION_CACHE_DIR"] = os.environ["XDG_CACHE_HOME"] + "/jax"
 os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(1 << 29)
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+compile_cache.repair(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
 # Nearly all of the tests' time goes on compiling programs that then run briefly.
+# test_as_shipped.py tests with the optimiser on.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
