@@ -6,16 +6,20 @@ This module must not import jax at the top: a worker has to be pinned before jax
 from __future__ import annotations
 
 import collections
+import contextlib
 import logging
+import math
 import os
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from pathlib import Path
 from typing import Any
 
 import loky
-import psutil
+
+from auxtasks import memory
 
 _PROCESS_BYTES = 1.5e9
 # loky restarts a worker that has grown by 300 MB, which one compiled Atari agent does.
@@ -27,8 +31,27 @@ def default_workers(replay_bytes: int) -> int:
     """One a core, as far as memory allows; one in all on an accelerator, which they would fight over."""
     import jax
 
-    fitting = int(psutil.virtual_memory().available // (_PROCESS_BYTES + replay_bytes))
-    return max(1, min(loky.cpu_count(), fitting)) if jax.default_backend() == "cpu" else 1
+    fitting = int(memory.available_memory() // (_PROCESS_BYTES + replay_bytes))
+    return max(1, min(usable_cores(), fitting)) if jax.default_backend() == "cpu" else 1
+
+
+def usable_cores() -> int:
+    """loky knows of affinity and of a container's CPU quota, but not of a quota on a nested cgroup."""
+    counts = [loky.cpu_count()]
+    for group in memory.control_groups("cpu"):
+        # A group without a quota lacks the files, or has "max" in place of a number.
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, _cpu_quota(group))
+            if quota > 0:
+                counts.append(math.ceil(quota / period))
+    return min(counts)
+
+
+def _cpu_quota(group: Path) -> list[str]:
+    """The microseconds that a cgroup may use in each period, and the period."""
+    if (group / "cpu.max").exists():
+        return (group / "cpu.max").read_text().split()
+    return [(group / name).read_text() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")]
 
 
 class LocalExecutor(Executor):
