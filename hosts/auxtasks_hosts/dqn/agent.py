@@ -24,6 +24,8 @@ from auxtasks_hosts.dqn.schedule import Stream, derive, env_seeds
 from auxtasks_hosts.dqn.settings import Settings
 
 _GIF_SIDE = 320
+# A run that records neither setting was evaluated without them, whatever its family's defaults are now.
+_PLAIN_EVALUATION: dict[str, Any] = {"eval_epsilon": 0.0, "eval_noops": 0}
 
 
 class Agent:
@@ -70,7 +72,7 @@ class Agent:
         return self.action_values(obs).argmax(axis=-1) + self._arena.env.first_action
 
     def evaluate(self, episodes: int = 10, seed: int = 0, progress: bool = True) -> np.ndarray:
-        """The raw returns of greedy episodes."""
+        """The raw returns of greedy episodes, under the run's ``eval_epsilon`` and ``eval_noops``."""
         require_count("episodes", episodes, most=100_000)
         arena = self._arena
         loop = arena.loop(arena.env, arena.settings, arena.ring, self._learner, Compiler())
@@ -126,7 +128,7 @@ def load_run(
             raise UsageError(f"{folder} was trained with your own {name}. Pass it again, as {name}=...")
     stored = run["tasks"][run["main"]]
     options = ", ".join(f"{name}={value}" for name, value in stored["options"].items())
-    arena = Arena(env or run["env"], Settings(**run["agent"]), registry)
+    arena = Arena(env or run["env"], Settings(**_PLAIN_EVALUATION | run["agent"]), registry)
     if env is None and (changes := differences(run["env_details"], arena.env.details())):
         raise UsageError(f"{run['env']} is no longer what {folder} was trained on: {'; '.join(changes)}")
     acting = main_task(main or f"{stored['name']}({options})", registry)

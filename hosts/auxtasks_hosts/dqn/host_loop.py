@@ -114,10 +114,16 @@ class HostLoop(Loop):
     def _first_episodes(self, params: PyTree, seeds: list[int], report: Callable[[int], Any]) -> np.ndarray:
         """One episode an env. Taking whichever end first would favour short ones."""
         returns, playing = np.zeros(len(seeds)), np.ones(len(seeds), bool)
-        with contextlib.closing(self.env.start(seeds)) as episodes:
+        # Spawned, since with one env the seed alone would repeat that env's own random numbers.
+        generator = np.random.default_rng(seeds).spawn(1)[0]
+        with contextlib.closing(self.env.start_evaluation(seeds)) as episodes:
             stack = self.env.first_stack(episodes.first, self.ring.depth)
             for _ in range(EVALUATION_LIMIT):
-                outcome = episodes.step(np.array(self._evaluation_greedy(params, stack)))
+                actions = np.array(self._evaluation_greedy(params, stack))
+                if self.settings.eval_epsilon:
+                    explores = generator.random(len(seeds)) < self.settings.eval_epsilon
+                    actions[explores] = generator.integers(self.env.num_actions, size=explores.sum())
+                outcome = episodes.step(actions)
                 returns += playing * outcome.reward
                 playing &= ~outcome.ended
                 report(1)

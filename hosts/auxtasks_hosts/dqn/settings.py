@@ -62,7 +62,11 @@ class Settings:
     time_limit: int | None = None
     """Steps after which an episode is cut; 0 for the env's own limit."""
     eval_episodes: int | None = None
-    """Greedy episodes in an evaluation."""
+    """Episodes in an evaluation."""
+    eval_epsilon: float | None = None
+    """The rate of random actions in an evaluation."""
+    eval_noops: int | None = None
+    """The most no-op steps, of one emulator frame each, that open an Atari evaluation episode."""
     eval_every: int | None = None
     """Steps between evaluations; 0 for one at the end only."""
     log_every: int | None = None
@@ -129,6 +133,7 @@ _COUNTS = {
     "frame_stack": (1, 100),
     "time_limit": (0, 2**28),
     "eval_episodes": (1, 100_000),
+    "eval_noops": (0, 10_000),
     "eval_every": (0, _MOST),
     "log_every": (1, _MOST),
     "checkpoint_every": (0, _MOST),
@@ -141,6 +146,7 @@ _CHOICES = {
 }
 _RATES = {
     "epsilon": 1,
+    "eval_epsilon": 1,
     "sticky_actions": 1,
     "learning_rate": math.inf,
     "optimizer_epsilon": math.inf,
@@ -150,6 +156,7 @@ _ONLY_FOR = {
     "sticky_actions": ("gymnax", "minatar", "atari"),
     "full_action_space": ("minatar", "atari"),
     "observation": ("tabular",),
+    "eval_noops": ("atari",),
 }
 
 _DEFAULTS: dict[str, Any] = {
@@ -180,6 +187,8 @@ _DEFAULTS: dict[str, Any] = {
     "observation": "one_hot",
     "time_limit": 0,
     "eval_episodes": 10,
+    "eval_epsilon": 0.0,
+    "eval_noops": 0,
     "eval_every": 0,
     "log_every": 2_000,
     "checkpoint_every": 250_000,
@@ -213,6 +222,8 @@ _FAMILIES: dict[str, dict[str, Any]] = {
         "clip_rewards": True,
         "frame_stack": 4,
         "sticky_actions": 0.25,
+        "eval_epsilon": 0.001,
+        "eval_noops": 30,
         "log_every": 10_000,
     },
 }

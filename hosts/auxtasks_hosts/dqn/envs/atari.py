@@ -24,12 +24,14 @@ class AtariEnv(HostEnv):
 
     frame_shape = (84, 84)
     frame_dtype = np.uint8
+    bytes_per_copy = 500_000
 
     def __init__(self, env_id: str, settings: Any) -> None:
         games = {name: spec for name, spec in gymnasium.registry.items() if name.startswith("ALE/")}
         if env_id not in games:
             raise UsageError(unknown("Atari env", env_id, games))
         self.name, self.time_limit = env_id, settings.time_limit or _TIME_LIMIT
+        self._eval_noops = settings.eval_noops
         # Every option is explicit, because the emulator's defaults follow no published protocol.
         self.options: dict[str, Any] = {
             "game": games[env_id].kwargs["game"],
@@ -64,13 +66,23 @@ class AtariEnv(HostEnv):
         return frames[..., None].astype(jnp.float32) / 255
 
     def start(self, seeds: Sequence[int]) -> Episodes:
-        return _Episodes(self, seeds)
+        return _Episodes(self, seeds, self.options)
+
+    def start_evaluation(self, seeds: Sequence[int]) -> Episodes:
+        if not self._eval_noops:
+            return self.start(seeds)
+        noop_starts = {
+            # The emulator draws a number of frames below this, from the episode's seed.
+            "noop_max": self._eval_noops + 1,
+            "max_num_frames_per_episode": self.options["max_num_frames_per_episode"] + self._eval_noops,
+        }
+        return _Episodes(self, seeds, self.options | noop_starts)
 
 
 class _Episodes(Episodes):
-    def __init__(self, kind: AtariEnv, seeds: Sequence[int]) -> None:
+    def __init__(self, kind: AtariEnv, seeds: Sequence[int], options: dict[str, Any]) -> None:
         self.kind, self._time_limit, self._ages = kind, kind.time_limit, np.zeros(len(seeds), int)
-        self._emulator = ale_py.AtariVectorEnv(num_envs=len(seeds), **kind.options)
+        self._emulator = ale_py.AtariVectorEnv(num_envs=len(seeds), **options)
         self.first = self._emulator.reset(seed=np.asarray(seeds))[0][:, 0]
 
     def step(self, actions: np.ndarray) -> Outcome:

@@ -54,6 +54,7 @@ class Env(abc.ABC):
     Attributes:
         first_action: what the env calls action 0.
         mdp: the finite MDP behind it, if there is one.
+        bytes_per_copy: the main memory that one running copy takes at least, where that is known.
     """
 
     name: str
@@ -62,6 +63,7 @@ class Env(abc.ABC):
     frame_shape: tuple[int, ...]
     frame_dtype: Any
     mdp: MDP | None = None
+    bytes_per_copy = 0
 
     @abc.abstractmethod
     def render(self, frames: Array) -> Array:
@@ -175,6 +177,10 @@ class HostEnv(Env):
     @abc.abstractmethod
     def start(self, seeds: Sequence[int]) -> Episodes:
         """One copy a seed."""
+
+    def start_evaluation(self, seeds: Sequence[int]) -> Episodes:
+        """One copy a seed, whose episodes begin as those of an evaluation do."""
+        return self.start(seeds)
 
     def film(self, seed: int) -> Episodes:
         return self.start([seed])
