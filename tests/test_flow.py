@@ -158,6 +158,46 @@ def test_futures_follow_the_policy_and_end_with_the_episode():
     np.testing.assert_allclose(result.features[0, :, 0], P @ P @ R, rtol=0.04)
 
 
+def pulled_by(values_of):
+    class Pulled(AuxTask):
+        def loss(self, step):
+            return -step.batch.mean((step.features * values_of(step)).sum(axis=1))
+
+    return Pulled()
+
+
+@pytest.mark.parametrize(
+    "values_of",
+    [
+        lambda step: step.main_values(step.encode(1 - 3 * step.encoder_params, step.batch.obs)),
+        lambda step: step.main_values(step.here.target_features[::-1])[::-1],
+    ],
+)
+def test_main_values_follow_the_state_that_was_encoded(values_of):
+    flow = Flow(TWO_WAYS, pulled_by(values_of), features=2)
+    np.testing.assert_allclose(flow.velocity().features, action_values(TWO_WAYS, flow.policy, GAMMA))
+
+
+@pytest.mark.parametrize(
+    ("values_of", "features"),
+    [
+        (lambda step: step.main_values(step.features + 0.01), 2),
+        (lambda step: step.main_values(2 * step.features).argmax(axis=1)[:, None], 2),
+        (lambda step: jax.lax.map(step.main_values, 2 * step.features[None])[0], 2),
+        (lambda step: step.main_values(1 * step.features), np.ones((TWO_WAYS.num_states, 2))),
+    ],
+)
+def test_main_values_of_no_one_states_features_are_refused(values_of, features):
+    with pytest.raises(UsageError, match=r"task 'pulled' asked for the main values .* no state, or to several"):
+        Flow(TWO_WAYS, pulled_by(values_of), features=features)
+
+
+def test_main_values_that_stop_being_recognised_end_the_flow():
+    task = pulled_by(lambda step: step.main_values(step.features + (step.count > 3)))
+    with pytest.raises(UsageError, match="no state"):
+        tabular.flow(TWO_WAYS, task, 1.0, features=2)
+
+
 def test_main_values_are_the_policys_exact_action_values():
     class Copy(AuxTask):
         def loss(self, step):

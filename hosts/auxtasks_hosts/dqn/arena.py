@@ -1,9 +1,9 @@
 """An env made ready for training: all that runs on it share, whatever their tasks and seeds."""
 
 import numpy as np
-import psutil
 
-from auxtasks import Registry, UsageError
+from auxtasks import Registry
+from auxtasks_hosts.dqn import limits
 from auxtasks_hosts.dqn.envs import EnvLike, JaxEnv, make_env
 from auxtasks_hosts.dqn.fused_loop import FusedLoop
 from auxtasks_hosts.dqn.host_loop import HostLoop
@@ -36,6 +36,7 @@ class Arena:
         self.ring = Ring(self.settings.replay_size, self.settings.num_envs, self.settings.frame_stack)
         self.replay_bytes = self.ring.bytes_needed(self.env, self.loop.frames_per_slot)
 
+        limits.require_room_to_sample(self.env, self.settings, SAMPLE_SIZE)
         self.sample = self._sample()
         self.probes, mdp = self.sample.frames[:, :-1], self.env.mdp
         self.probes_every_state = mdp is not None and mdp.num_states <= MOST_PROBED_STATES
@@ -55,10 +56,5 @@ class Arena:
         return sample
 
     def require_room(self) -> None:
-        """Memory is taken as replay fills, so without this check a run would die hours in."""
-        if self.replay_bytes > (free := psutil.virtual_memory().available):
-            fitting = int(0.7 * self.ring.size * free / self.replay_bytes)
-            raise UsageError(
-                f"a replay of {self.ring.size:,} transitions needs {self.replay_bytes / 1e9:,.1f} GB, but "
-                f"{free / 1e9:.1f} GB are free. A --replay-size of {fitting:,} would fit."
-            )
+        """Refuse settings under which replay or the envs could not fit on this machine."""
+        limits.require_room_to_play(self)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any, NamedTuple
 
 import jax
@@ -10,13 +11,16 @@ import numpy as np
 from jax import Array
 
 from auxtasks import PyTree
-from auxtasks_hosts.compiler import Compiler
+from auxtasks_hosts.compiler import Compiler, busy
 from auxtasks_hosts.dqn.checkpoints import from_arrays, to_arrays
 from auxtasks_hosts.dqn.envs import JaxEnv, push
 from auxtasks_hosts.dqn.learner import LearnerState
 from auxtasks_hosts.dqn.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, one_step
 from auxtasks_hosts.dqn.replay import DeviceStorage, Windows
 from auxtasks_hosts.dqn.schedule import Plan, Stream, as_key, derive, key_data
+
+_STRETCH_SECONDS = 1.0
+_FIRST_STRETCH_UPDATES = 4
 
 
 class _Carry(NamedTuple):
@@ -36,6 +40,10 @@ class FusedLoop(Loop):
         self._advance = compiler(self._trace_advance, donate_argnums=0)
         self._read = compiler(lambda replay, chosen: self.ring.read(replay, chosen, self.learner.objective.horizon))
         self._evaluate = compiler(self._trace_evaluate)
+        self._clock = lambda: time.perf_counter() - compiler.seconds
+        self._stretch_updates = _FIRST_STRETCH_UPDATES
+        self._last_stretch_began = 0.0
+        self._last_stretch_updates = 0
 
     @staticmethod
     def random_play(env: Any, depth: int, seeds: np.random.SeedSequence, envs: int, ticks: int) -> Windows:
@@ -54,12 +62,26 @@ class FusedLoop(Loop):
 
     def begin(self, seed: int, state: LearnerState, tick: int = 0, saved: Arrays | None = None) -> None:
         self.seed, self.state, self.tick = seed, state, tick
+        self._last_stretch_updates = 0
         self._key = key_data(derive(seed, Stream.ENVS))
         parts = self._start(key_data(derive(seed, Stream.ENVS, 1)))
         self.actor, self._envs, self._replay = parts if saved is None else from_arrays(parts, saved)
 
+    def next_stop(self) -> int:
+        """Nothing can be shown or stopped during a stretch, so one is kept to about a second.
+
+        One program serves every length, so the numbers do not depend on where these stops fall.
+        """
+        if self._last_stretch_updates:
+            updates_a_second = self._last_stretch_updates / (self._clock() - self._last_stretch_began)
+            self._stretch_updates = int(updates_a_second * _STRETCH_SECONDS)
+        paced = self.schedule.last_tick_within(self._stretch_updates, self.tick)
+        return min(max(paced, self.tick + 1), super().next_stop())
+
     def advance(self, stop: int) -> None:
         plan, schedule = self.schedule.plan(self.seed, self.tick, stop), self.schedule
+        self._last_stretch_began = self._clock()
+        self._last_stretch_updates = len(plan.chosen)
         # Padded to one size, so that one program serves every length.
         sizes = [schedule.most_updates if name == "chosen" else schedule.most_ticks + 1 for name in Plan._fields]
         padded = Plan(*(_pad(array, size) for array, size in zip(plan, sizes, strict=True)))
@@ -72,7 +94,8 @@ class FusedLoop(Loop):
         return self._read(self._replay, chosen)
 
     def evaluate(self, params: PyTree, seeds: np.random.SeedSequence, episodes: int, progress: bool) -> np.ndarray:
-        return np.asarray(self._evaluate(params, key_data(seeds), np.zeros(episodes, np.float32)), float)
+        with busy(progress, "evaluating"):
+            return np.asarray(self._evaluate(params, key_data(seeds), np.zeros(episodes, np.float32)), float)
 
     def save(self) -> Arrays:
         return to_arrays((self.actor, self._envs, self._replay))
@@ -114,11 +137,18 @@ class FusedLoop(Loop):
     def _trace_evaluate(self, params: PyTree, key: Array, returns: Array) -> Array:
         episodes = len(returns)
         reset_key, steps_key = jax.random.split(as_key(key))
+        exploration_key = jax.random.fold_in(as_key(key), Stream.EXPLORATION)
 
         def tick(carry: Any) -> Any:
             t, playing, returns, envs, stack = carry
             keys = jax.random.split(jax.random.fold_in(steps_key, t), (2, episodes))
-            envs, outcome = self.env.step(keys, envs, self.learner.greedy(params, stack))
+            actions = self.learner.greedy(params, stack)
+            if self.settings.eval_epsilon:
+                chance_key, action_key = jax.random.split(jax.random.fold_in(exploration_key, t))
+                explores = jax.random.uniform(chance_key, (episodes,)) < self.settings.eval_epsilon
+                random = jax.random.randint(action_key, (episodes,), 0, self.env.num_actions, actions.dtype)
+                actions = jnp.where(explores, random, actions)
+            envs, outcome = self.env.step(keys, envs, actions)
             stack = push(stack, outcome.current, outcome.ended)
             return t + 1, playing & ~outcome.ended, returns + playing * outcome.reward, envs, stack
 

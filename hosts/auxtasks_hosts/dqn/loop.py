@@ -79,6 +79,10 @@ class Loop(abc.ABC):
     def begin(self, seed: int, state: LearnerState, tick: int = 0, saved: Arrays | None = None) -> None:
         """Start a run, or take one up from what ``save`` gave."""
 
+    def next_stop(self) -> int:
+        """The farthest tick to which the next ``advance`` should run."""
+        return self.tick + self.schedule.most_ticks
+
     @abc.abstractmethod
     def advance(self, stop: int) -> None:
         """Run up to tick ``stop``, which is at most ``schedule.most_ticks`` away."""
@@ -89,7 +93,7 @@ class Loop(abc.ABC):
 
     @abc.abstractmethod
     def evaluate(self, params: PyTree, seeds: np.random.SeedSequence, episodes: int, progress: bool) -> np.ndarray:
-        """The raw returns of greedy episodes, on envs of their own."""
+        """The raw returns of episodes on envs of their own, greedy but for ``eval_epsilon``."""
 
     @abc.abstractmethod
     def save(self) -> Arrays:

@@ -74,6 +74,12 @@ class Schedule:
     def updates_by(self, steps: Any) -> Any:
         return np.maximum(steps - self._settings.warmup, 0) // self._settings.update_every
 
+    def last_tick_within(self, updates: int, start: int) -> int:
+        """The last tick that is reached from ``start`` with at most so many updates."""
+        settings = self._settings
+        first_excluded = int(self.updates_by(start * settings.num_envs)) + updates + 1
+        return (settings.warmup + first_excluded * settings.update_every - 1) // settings.num_envs
+
     def epsilon(self, steps: Any) -> Any:
         """The rate of random actions after so many steps."""
         settings = self._settings

@@ -9,13 +9,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental import checkify
 
 from auxtasks import Batch, Future, Objective, PyTree, Spec, StateValues, Term, ValueTask
 from auxtasks.blame import blame
@@ -99,26 +100,62 @@ class Point(NamedTuple):
 
 
 class _FixedPolicy:
-    """The main policy and its exact action values, in place of a greedy policy and learned ones."""
+    """The main policy and its exact action values, in place of a greedy policy and learned ones.
+
+    These values belong to states, so features have them only if it is known whose features they are.
+
+    Attributes:
+        searched: whether any features had to be looked up in the table, which can fail.
+    """
 
     def __init__(self, view: View, table: Array) -> None:
         self._view, self._table = view, jax.lax.stop_gradient(table)
-        self._seen: list[tuple[Array, Array]] = []
+        self._encoded: list[tuple[Array, Array]] = []
+        self.searched = False
+
+    def encode(self, table: Array, obs: Array) -> Array:
+        """The rows of any table, such as a task's older copy, remembered with their states."""
+        features = table[obs]
+        self._encoded.append((features, obs))
+        return features
 
     def at(self, obs: Array, features: Array) -> tuple[Array, Array]:
-        self._seen.append((features, obs))
         return self._view.policy[obs], self._view.action_values[obs]
 
     def action_values(self, features: Array) -> Array:
-        for seen, obs in self._seen:
-            if seen is features:
+        for encoded, obs in self._encoded:
+            if encoded is features:
                 return self._view.action_values[obs]
-        # Other features are traced to their states by a random projection, which spares an n by B table.
-        direction = jnp.cos(jnp.arange(1.0, 1 + self._table.shape[1]))
-        marks = self._table @ direction
-        order = jnp.argsort(marks)
-        boundaries = (marks[order][1:] + marks[order][:-1]) / 2
-        return self._view.action_values[order[jnp.searchsorted(boundaries, features @ direction)]]
+        self.searched = True
+        values, found = _look_up(jax.lax.stop_gradient(features), self._table, self._view.action_values)
+        checkify.debug_check(found.all(), "the features are those of no one state")
+        return jnp.where(found[..., None], values, jnp.nan)
+
+
+def _look_up(features: Array, table: Array, values: Array) -> tuple[Array, Array]:
+    """The values of the states that have exactly these features, and whether such states exist and agree."""
+    # Sorted hashes spare an n by B comparison.
+    hashes = _row_hashes(table)
+    order = jnp.argsort(hashes)
+
+    def first_state_with(wanted: Array) -> Array:
+        return order[jnp.minimum(jnp.searchsorted(hashes[order], wanted), len(table) - 1)]
+
+    twins = first_state_with(hashes)
+    disagrees = ~jnp.isclose(values, values[twins], rtol=1e-9, atol=1e-12).all(axis=-1)
+    ambiguous = jnp.zeros(len(table), bool).at[twins].max(disagrees)
+    states = first_state_with(_row_hashes(features))
+    found = (table[states] == features).all(axis=-1) & ~ambiguous[states]
+    # A flow that has turned NaN is reported as that.
+    return values[states], found | ~jnp.isfinite(table).all()
+
+
+def _row_hashes(rows: Array) -> Array:
+    """In integers, since a sum of floats depends on its order."""
+    without_negative_zeros = jnp.where(rows == 0, 0, rows).astype(jnp.float64)
+    bits = jax.lax.bitcast_convert_type(without_negative_zeros, jnp.uint64)
+    odd_factors = np.random.default_rng(0).integers(2**64, size=rows.shape[-1], dtype=np.uint64) | np.uint64(1)
+    return ((bits ^ (bits >> 32)) * jnp.broadcast_to(odd_factors, bits.shape)).sum(axis=-1)
 
 
 def _batch(problem: Problem, label: str, horizon: int, key: Array) -> Batch:
@@ -151,11 +188,10 @@ def _future(problem: Problem, policy: Array, horizon: int, key: Array) -> Future
     return jax.tree.map(jnp.transpose, jax.lax.scan(follow, first, jax.random.split(key, horizon))[1])
 
 
-def _objective(layout: Layout, problem: Problem, label: str, term: Term, table: Array) -> Objective:
+def _objective(layout: Layout, problem: Problem, label: str, term: Term, policy: _FixedPolicy) -> Objective:
     # One objective a task, because each may be given a policy, and so row weights, of its own.
     sample = _batch(problem, label, 1, jax.random.key(0))
-    policy = _FixedPolicy(problem.views[label], table)
-    return Objective(layout.spec(sample), lambda table, obs: table[obs], dataclasses.replace(term, name=label), policy)
+    return Objective(layout.spec(sample), policy.encode, dataclasses.replace(term, name=label), policy)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -164,7 +200,8 @@ def initialise(layout: Layout, problem: Problem, features: Array, key: Array) ->
     params: dict[str, PyTree] = {}
     state: dict[str, PyTree] = {}
     for label, term in layout.terms:
-        own_params, own_state = _objective(layout, problem, label, term, features).init(key, features)
+        policy = _FixedPolicy(problem.views[label], features)
+        own_params, own_state = _objective(layout, problem, label, term, policy).init(key, features)
         params |= own_params["tasks"]
         state |= own_state
 
@@ -178,24 +215,37 @@ def initialise(layout: Layout, problem: Problem, features: Array, key: Array) ->
 def traced_velocity(
     layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array, count: Array
 ) -> tuple[Point, PyTree, Array]:
-    """The point's rate of change, the tasks' next states, and whether each task's loss and gradient are finite.
+    """The point's rate of change, the tasks' next states, and ``[tasks, 2]`` booleans that are true if all is sound.
 
-    ``count`` numbers the update, and makes its key from the run's.
+    These say whether all features whose main values a task asked for were recognised, and whether its loss
+    and gradient are finite. ``count`` numbers the update, and makes its key from the run's.
     """
     key = jax.random.fold_in(key, count)
-    features, params, finite = jnp.zeros_like(point.features), {}, []
+    features, params, sound = jnp.zeros_like(point.features), {}, []
     next_state: dict[str, PyTree] = {}
     for label, term in layout.terms:
-        objective = _objective(layout, problem, label, term, point.features)
+        policy = _FixedPolicy(problem.views[label], point.features)
+        objective = _objective(layout, problem, label, term, policy)
         batch = _batch(problem, label, term.task.horizon, jax.random.fold_in(key, 0))
         own = {"encoder": point.features, "tasks": {label: point.params[label]}}
-        grads, report = jax.grad(objective.loss, has_aux=True)(own, state, batch, key, None, count)
+        arguments = (own, state, batch, key, None, count)
+        grads, report = jax.grad(objective.loss, has_aux=True)(*arguments)
+        # The loss itself is checked, since differentiating a scan drops the checks inside it.
+        recognised = _passes_checks(functools.partial(objective.loss, *arguments)) if policy.searched else True
         features -= problem.alpha * layout.states * grads["encoder"]
         scale = functools.partial(jnp.multiply, -problem.rates[label] * layout.states)
         params[label] = jax.tree.map(scale, grads["tasks"][label])
         next_state |= report.state
-        finite.append(jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves((grads, report.losses)))))
-    return Point(features, params), next_state, jnp.stack(finite)
+        finite = jnp.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves((grads, report.losses))))
+        sound.append(jnp.array([recognised, finite]))
+    return Point(features, params), next_state, jnp.stack(sound)
+
+
+def _passes_checks(function: Callable[[], Any]) -> Array:
+    """checkify carries a failure out of a task's own scans. XLA drops the rest of this second pass."""
+    error, _ = checkify.checkify(function)()
+    failures = [leaf.any() for leaf in jax.tree.leaves(error) if leaf.dtype == bool]
+    return ~jnp.array(failures, bool).any()
 
 
 velocity = tuned_jit(traced_velocity, static_argnums=0)
@@ -223,7 +273,8 @@ def bellman_arrays(layout: Layout, problem: Problem, point: Point, state: PyTree
         assert isinstance(term.task, ValueTask)
         own = {"encoder": point.features, "tasks": {label: point.params[label]}}
         batch = _batch(problem, label, term.task.horizon, key)
-        step = _objective(layout, problem, label, term, point.features).steps(own, state, batch, key)[label]
+        policy = _FixedPolicy(problem.views[label], point.features)
+        step = _objective(layout, problem, label, term, policy).steps(own, state, batch, key)[label]
         with blame(label, term):
             bellman = term.task.bellman(step)
         spanned = min(layout.states, len(batch.obs))

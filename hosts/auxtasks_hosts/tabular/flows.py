@@ -18,12 +18,13 @@ from auxtasks.errors import require_count, require_discount, unknown
 from auxtasks.folders import claim
 from auxtasks.output import progress_bar
 from auxtasks.registry import resolve
+from auxtasks_hosts.compiler import busy, ticking
 from auxtasks_hosts.mdp import MDP, action_values, load_mdp, make_policy
 from auxtasks_hosts.mdp.finite import as_distribution, as_numbers, digest
 from auxtasks_hosts.mdp.planning import PolicyLike
 from auxtasks_hosts.mdp.sampling import Sampler
 from auxtasks_hosts.tabular import field, solvers
-from auxtasks_hosts.tabular.dynamics import Dynamics
+from auxtasks_hosts.tabular.dynamics import Dynamics, require_room_to_start
 from auxtasks_hosts.tabular.field import Layout, Point, Problem, View
 from auxtasks_hosts.tabular.inputs import MOST_STORED, as_columns, as_times
 from auxtasks_hosts.tabular.linear import Advance, LinearFlow
@@ -69,6 +70,7 @@ class Flow:
         policies: by label, a main policy for that task alone.
         seed: draws Φ₀, the heads, and whatever else the tasks draw.
         registry: where names are looked up; by default the installed plugins.
+        snapshots: how many times will be recorded, so that too large a result is refused before any work.
 
     Attributes:
         start: the initial features, and the tasks' initial parameters by label.
@@ -94,6 +96,7 @@ class Flow:
         policies: Mapping[str, PolicyLike] | None = None,
         seed: int = 0,
         registry: Registry | None = None,
+        snapshots: int = 1,
     ) -> None:
         require_discount("discount", discount)
         require_count("seed", seed, least=0, most=2**63 - 1)
@@ -109,18 +112,24 @@ class Flow:
             raise UsageError("a flow needs at least one task, such as ensemble")
         self.mdp, self.discount, self.seed = load_mdp(mdp, registry), discount, seed
         states = self.mdp.num_states
+        initial = None
         if np.ndim(features) == 0:
             require_count("features", features, most=MOST_STORED // states)
-            features = np.random.default_rng(seed).normal(size=(states, features))
-        initial = as_columns("the features", features, states)
+            width = int(features)
+        else:
+            initial = as_columns("the features", features, states)
+            width = initial.shape[1]
         self.policy = make_policy(self.mdp, policy, discount)
         self.transitions, self.rewards = self.mdp.under(self.policy)
-        self.given_heads = self._per_head("heads", heads, initial.shape[1])
+        self.given_heads = self._per_head("heads", heads, width)
 
         terms = tuple(self.terms.items())
-        self.layout = Layout(terms, states, self.mdp.num_actions, initial.shape[1], discount, StateValues(scaling))
+        self.layout = Layout(terms, states, self.mdp.num_actions, width, discount, StateValues(scaling))
         problem = self._gather(weighting, alpha, beta, self._per_head("cumulants", cumulants, states), policies)
         init_key, key = jax.random.split(jax.random.key(seed))
+        require_room_to_start(self.layout, problem, init_key, snapshots)
+        if initial is None:
+            initial = np.random.default_rng(seed).normal(size=(states, width))
         params, state = field.initialise(self.layout, problem, initial, init_key)
         params = jax.device_get(params)
         for label, kernel in self.given_heads.items():
@@ -247,12 +256,13 @@ class Flow:
         settings = self.describe() | {"time": grid[-1], "times": digest(grid), "solver": solver}
         with claim(out, "flow", settings | {"tolerance": tolerance, "step": step}) as folder:
             result = dataclasses.replace(self._solve(grid, solver, tolerance, step, progress), out=folder)
-            result.save()
+            with busy(progress, "measuring and saving"):
+                result.save()
         return result
 
     def _solve(self, times: np.ndarray, solver: Solver, tolerance: float, step: float, progress: bool) -> FlowResult:
         bar_format = "{l_bar}{bar}| time {n:.3g}/{total:.3g} [{elapsed}<{remaining}]"
-        with progress_bar(progress, total=times[-1] * (1 + 1e-9), bar_format=bar_format) as bar:
+        with progress_bar(progress, total=times[-1] * (1 + 1e-9), bar_format=bar_format) as bar, ticking(bar):
             try:
                 result = self._follow(times, solver, tolerance, step, bar.update)
             except solvers.Crawling:
@@ -312,4 +322,7 @@ def flow(mdp: MDP | str | os.PathLike[str], tasks: TasksLike, times: ArrayLike =
     solving = {
         name: options.pop(name) for name in ("solver", "tolerance", "step", "out", "progress") if name in options
     }
-    return Flow(mdp, tasks, **options).solve(times, **solving)
+    options.setdefault("snapshots", len(as_times(times, 1)))
+    with busy(solving.get("progress", True), "compiling"):
+        ready = Flow(mdp, tasks, **options)
+    return ready.solve(times, **solving)

@@ -39,9 +39,13 @@ def as_times(times: ArrayLike, numbers_each: int) -> np.ndarray:
     array = np.linspace(0, array, SNAPSHOTS) if array.ndim == 0 else array
     if (np.diff(array) < 0).any():
         raise UsageError("the times must be in increasing order")
-    if len(array) * numbers_each > MOST_STORED:
-        raise UsageError(
-            f"{len(array)} snapshots of {numbers_each:,} numbers pass the limit of {MOST_STORED:,} in all. "
-            "Ask for fewer times or features."
-        )
+    require_storable(len(array), numbers_each)
     return array
+
+
+def require_storable(snapshots: int, numbers_each: int) -> None:
+    if snapshots * numbers_each > MOST_STORED:
+        raise UsageError(
+            f"{snapshots} snapshots of {numbers_each:,} numbers ({8 * snapshots * numbers_each / 1e9:,.1f} GB) pass "
+            f"the limit of {MOST_STORED:,} in all. Ask for fewer times, features or heads."
+        )

@@ -141,13 +141,13 @@ def stepped(
             _require_progress(flat.vector(point), bound, step, now, times[-1])
             end = min(time, now + step * _STEPS_BETWEEN_CHECKS)
             steps = max(math.ceil((end - now) / step - 1e-9), 1)
-            *reached, finite = _euler(layout, problem, point, state, key, count, steps, (end - now) / steps)
-            next_step = stable_step(reached[0], reached[1], count + steps) if finite.all() else 0
+            *reached, sound = _euler(layout, problem, point, state, key, count, steps, (end - now) / steps)
+            next_step = stable_step(reached[0], reached[1], count + steps) if sound.all() else 0
             # The field may have stiffened on the way, and then the steps were too long.
             if next_step < step / 4 and retries < _RETRIES:
                 step, retries = step / 4, retries + 1
                 continue
-            dynamics.require_finite(finite, f"by time {end:.3g}")
+            dynamics.require_sound(sound, f"by time {end:.3g}")
             advance(end - now)
             (point, state), now, count, step, retries = reached, end, count + steps, next_step, 0
         yield jax.device_get(point)
@@ -172,8 +172,8 @@ def _euler(
 ) -> tuple[Point, PyTree, Array]:
     def update(carry: Any) -> Any:
         count, point, state, _ = carry
-        change, state, finite = field.traced_velocity(layout, problem, point, state, key, count)
-        return count + 1, jax.tree.map(lambda x, dx: x + step * dx, point, change), state, finite
+        change, state, sound = field.traced_velocity(layout, problem, point, state, key, count)
+        return count + 1, jax.tree.map(lambda x, dx: x + step * dx, point, change), state, sound
 
-    start = (first, point, state, jnp.ones(len(layout.terms), bool))
+    start = (first, point, state, jnp.ones((len(layout.terms), 2), bool))
     return jax.lax.while_loop(lambda carry: (carry[0] < first + steps) & carry[3].all(), update, start)[1:]

@@ -13,6 +13,9 @@ from auxtasks_hosts.dqn.envs.base import JaxEnv, numbered_frames
 from auxtasks_hosts.mdp import MDP, load_mdp
 from auxtasks_hosts.mdp.sampling import Sampler
 
+MOST_OBSERVED = 2**18
+"""The most numbers in an observation. At this size the sample that tasks are shown takes 1 GB."""
+
 
 class FiniteEnv(JaxEnv):
     """Plays ``mdp.episodic()``. A frame is the state's index plus 1, since 0 pads a stack."""
@@ -28,9 +31,25 @@ class FiniteEnv(JaxEnv):
         self._observation = settings.observation
         if self._observation != "one_hot" and self.mdp.cells is None:
             raise UsageError(f"the states of {self.mdp.name} lie on no grid, so its observation must be one_hot")
+        self._require_small_observations(settings.frame_stack)
         self._time_limit = settings.time_limit or self.mdp.time_limit
         self._sampler = Sampler.of(self.mdp.episodic())
         self._starts = np.flatnonzero(self.mdp.start)
+
+    def _require_small_observations(self, frame_stack: int) -> None:
+        """An MDP is stored sparsely, but these observations are dense, and grow with it."""
+        numbers = frame_stack * jax.eval_shape(self.render, jax.ShapeDtypeStruct((1,), self.frame_dtype)).size
+        if numbers <= MOST_OBSERVED:
+            return
+        remedies = ["a smaller MDP"]
+        if frame_stack > 1:
+            remedies.insert(0, "a lower --frame-stack")
+        if self.mdp.cells is not None:
+            remedies.insert(0, "--observation coordinates")
+        raise UsageError(
+            f"a {self._observation} observation of {self.mdp.name} holds {numbers:,} numbers, and the limit is "
+            f"{MOST_OBSERVED:,}. Use {', or '.join(remedies)}."
+        )
 
     def reset_one(self, key: Array) -> tuple[PyTree, Array]:
         state = jax.random.choice(key, self._starts, p=self.mdp.start[self._starts])
