@@ -1,5 +1,6 @@
 """The documentation's code runs, and its links lead somewhere."""
 
+import collections
 import importlib
 import re
 import shlex
@@ -47,6 +48,17 @@ def test_the_tutorial_runs_as_typed(cli):
     module.write_text(re.sub(r" +return \(\(guess.*\n", mend, draft))
     smaller = ["--env", "tabular/chain", "--seeds", 1, "--steps", 1100, "--workers", 1]
     assert [cli(*command, "--plugin", module)[0] for command in (check, flow, compare + smaller)] == [0, 0, 0]
+
+
+def test_commands_that_differ_write_to_different_folders():
+    commands = collections.defaultdict(set)
+    for page in PAGES:
+        for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+            words = shlex.split(line, comments=True)
+            if "--out" in words:
+                commands[Path(words[words.index("--out") + 1])].add(shlex.join(words))
+    assert len(commands) > 3
+    assert {folder: lines for folder, lines in commands.items() if len(lines) > 1} == {}
 
 
 def test_the_study_file_is_sound(tmp_path):
