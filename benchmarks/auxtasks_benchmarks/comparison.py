@@ -12,35 +12,10 @@ import numpy as np
 
 from auxtasks_benchmarks import statistics
 from auxtasks_benchmarks.runs import Cell, Run
+from auxtasks_benchmarks.standings import EnvScores, Standing, standings
 from auxtasks_benchmarks.statistics import Estimate, estimate
 
 PLAN = "plan.json"
-FEWEST_SEEDS = 5
-
-
-@dataclasses.dataclass(frozen=True)
-class Standing:
-    """One agent over all its envs, in normalised scores. Each gain is over its baseline, paired by seed.
-
-    Attributes:
-        iqm, mean: of the final greedy policy's return.
-        area: the mean height of the learning curve, exploration included.
-        improvement: the probability that one of its runs ends above one of the baseline's.
-        verdict, area_verdict: what ``iqm_gain`` and ``area_gain`` allow one to say.
-    """
-
-    name: str
-    against: str
-    envs: list[str]
-    iqm: Estimate
-    mean: Estimate
-    area: Estimate
-    iqm_gain: Estimate
-    mean_gain: Estimate
-    area_gain: Estimate
-    improvement: Estimate
-    verdict: str
-    area_verdict: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,45 +91,19 @@ class Comparison:
     @functools.cached_property
     def standings(self) -> dict[str, Standing]:
         """By name, for the DQN host."""
-        against = {cell.name: cell.against for cell in self.cells if cell.host == "dqn"}
-        return {name: self._standing(name, baseline) for name, baseline in against.items()}
+        agents: dict[str, dict[str, EnvScores]] = {}
+        for cell in self.cells:
+            if cell.host == "dqn":
+                agents.setdefault(cell.name, {})[cell.env] = self._scores(cell)
+        return standings(agents)
 
-    def _standing(self, name: str, against: str) -> Standing:
-        envs = [env for env, cells in self.by_env("dqn").items() if name in cells]
-        final, area, final_pairs, area_pairs = (
-            [self.normalised(env, gather(env, name, metric)) for env in envs]
-            for gather in (functools.partial(self.values, "dqn"), self._pairs)
-            for metric in ("eval_return", "train_return")
-        )
-        if name == against:
-            final_pairs = area_pairs = []
-        iqm_gain = estimate(final_pairs, statistics.difference(statistics.iqm))
-        area_gain = estimate(area_pairs, statistics.difference(statistics.mean))
-        failed = any(self.runs_of("dqn", env, each, "failed") for env in envs for each in (name, against))
-
-        def verdict(gain: Estimate) -> str:
-            if name == against:
-                return "baseline"
-            if failed:
-                # The runs that survive may be the lucky ones.
-                return "no verdict: runs failed"
-            if min(pair.shape[1] for pair in final_pairs) < FEWEST_SEEDS:
-                return f"no verdict: under {FEWEST_SEEDS} seeds"
-            return "better" if gain.low > 0 else "worse" if gain.high < 0 else "no verdict"
-
-        return Standing(
-            name=name,
-            against=against,
-            envs=envs,
-            iqm=estimate(final, statistics.iqm),
-            mean=estimate(final),
-            area=estimate(area),
-            iqm_gain=iqm_gain,
-            mean_gain=estimate(final_pairs, statistics.difference(statistics.mean)),
-            area_gain=area_gain,
-            improvement=estimate(final_pairs, statistics.probability_of_improvement, bounds=(0, 1)),
-            verdict=verdict(iqm_gain),
-            area_verdict=verdict(area_gain),
+    def _scores(self, cell: Cell) -> EnvScores:
+        return EnvScores(
+            against=cell.against,
+            seeds=[run.seed for run in self.runs_of(*cell.key)],
+            final=self.normalised(cell.env, self.values(*cell.key, "eval_return")),
+            area=self.normalised(cell.env, self.values(*cell.key, "train_return")),
+            failed=len(self.runs_of(*cell.key, "failed")),
         )
 
     def similarity(self, env: str, among: Collection[str] | None = None) -> tuple[list[str], np.ndarray]:
@@ -184,12 +133,12 @@ class Comparison:
 
     def summary(self) -> dict[str, Any]:
         """What ``compare --json`` prints and ``results.json`` holds."""
-        standings = [
+        rows = [
             {name: x._asdict() if isinstance(x, Estimate) else x for name, x in vars(standing).items()}
             for standing in self.standings.values()
         ]
         runs = [run.summary() for run in self.runs]
-        return {"name": self.name, "runs": runs, "standings": standings, "notes": self.notes, "out": self.out}
+        return {"name": self.name, "runs": runs, "standings": rows, "notes": self.notes, "out": self.out}
 
 
 def _gram(features: np.ndarray | None, like: np.ndarray) -> np.ndarray:

@@ -30,16 +30,18 @@ _LATEX = {
 def for_terminal(table: Table) -> list[RenderableType]:
     result = output.table([textwrap.fill(name, 14) for name in table.header], [])
     for env, rows in table.sections.items():
-        output.add_rows(result, [[f"{env}:"]] * bool(env))
-        output.add_rows(result, [["  " * bool(env) + name, *map(text, cells)] for name, *cells in rows])
+        if env:
+            output.add_rows(result, [[f"{env}:"]])
+        indent = "  " if env else ""
+        output.add_rows(result, [[indent + name, *map(text, cells)] for name, *cells in rows])
         result.add_section()
     return [table.title, result, textwrap.fill(table.note, 120) + "\n"]
 
 
 def _flat(table: Table) -> tuple[list[str], list[list[Any]]]:
-    by_env = any(table.sections)
-    rows = [[env] * by_env + row for env, rows in table.sections.items() for row in rows]
-    return ["env"] * by_env + table.header, rows
+    if not any(table.sections):
+        return table.header, table.sections.get("", [])
+    return ["env", *table.header], [[env, *row] for env, rows in table.sections.items() for row in rows]
 
 
 def csv_rows(rows: Iterable[Sequence[Any]]) -> str:
@@ -57,8 +59,6 @@ def csv_rows(rows: Iterable[Sequence[Any]]) -> str:
 def as_csv(table: Table) -> str:
     """At full precision, with an interval's ends in columns of their own."""
     header, rows = _flat(table)
-    # Two columns may share a heading, and mean by it the column before.
-    header = [f"{header[i - 1]} {name}" if name.startswith("less ") else name for i, name in enumerate(header)]
     wide = [any(isinstance(cell, Estimate) for cell in column) for column in zip(*rows, strict=True)]
     names = [(name, f"{name}: low", f"{name}: high") for name in header]
 
@@ -97,9 +97,8 @@ def as_latex(table: Table) -> str:
         line(table.header),
     ]
     for env, rows in table.sections.items():
-        lines += [
-            r"\midrule",
-            *[rf"\multicolumn{{{len(table.header)}}}{{l}}{{\textbf{{{escaped(env)}}}}} \\"] * bool(env),
-        ]
+        lines.append(r"\midrule")
+        if env:
+            lines.append(rf"\multicolumn{{{len(table.header)}}}{{l}}{{\textbf{{{escaped(env)}}}}} \\")
         lines += map(line, rows)
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +14,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from auxtasks_benchmarks import statistics
 from auxtasks_benchmarks.comparison import Comparison
+from auxtasks_benchmarks.labels import failure_marks, standing_marks
 from auxtasks_benchmarks.runs import Run
 from auxtasks_benchmarks.tables import measured, name_of
 from auxtasks_hosts.figures import literal, tidy
 
-_MOST_CURVES = 11
+_MOST_CONTENDERS = 10
 _MOST_ENVS = 12
 _PANEL = (3.3, 2.35)
 _OVERVIEW = {
@@ -35,6 +36,13 @@ class Picture(NamedTuple):
 
 def _short(name: str, width: int = 44) -> str:
     return literal(textwrap.fill(name, width, max_lines=2, placeholder="..."))
+
+
+def _marked(name: str, marks: list[str]) -> str:
+    """The marks have lines of their own, so that a long name cannot crowd them out."""
+    if not marks:
+        return _short(name)
+    return _short(name) + "\n" + textwrap.fill(f"({'; '.join(marks)})", 44)
 
 
 def _panels(count: int, columns: int, below: float = 0) -> tuple[Figure, list[Axes]]:
@@ -61,27 +69,36 @@ class Painter:
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
-        standings, self._cells = comparison.standings, {cell.name: cell for cell in comparison.cells}
-        names = list(standings or self._cells)
+        standings = comparison.standings
+        names = list(standings or dict.fromkeys(cell.name for cell in comparison.cells))
+        self._baselines = {cell.name for cell in comparison.cells if cell.baseline}
+        self._reference = next((name for name in names if name in self._baselines), None)
         ranked = sorted(standings, key=lambda name: -np.nan_to_num(standings[name].area.value, nan=-np.inf))
-        best = list(dict.fromkeys([names[0], *(ranked or names)]))[:_MOST_CURVES]
-        self._shown = [name for name in names if name in best]
-        self._cut = f" Only the baseline and the best {len(best) - 1} are drawn." * (len(best) < len(names))
-        self._cut += f" Only the first {_MOST_ENVS} envs have panels." * (len(comparison.by_env("dqn")) > _MOST_ENVS)
-        self._styles: dict[str, dict[str, Any]] = {
-            name: {"color": f"C{i - 1}", "linewidth": 1.3} for i, name in enumerate(self._shown)
-        }
-        self._styles[self._shown[0]] = {"color": "black", "linewidth": 2, "zorder": 3}
+        others = [name for name in ranked or names if name != self._reference][:_MOST_CONTENDERS]
+        self._shown = [name for name in names if name == self._reference or name in others]
+        self._cut = ""
+        if len(self._shown) < len(names):
+            best = f"the best {len(others)}" if ranked else f"the first {len(others)}"
+            self._cut += f" Only the baseline and {best} are drawn." if self._reference else f" Only {best} are drawn."
+        if len(comparison.by_env("dqn")) > _MOST_ENVS:
+            self._cut += f" Only the first {_MOST_ENVS} envs have panels."
+        self._styles: dict[str, dict[str, Any]] = {}
+        if self._reference:
+            self._styles[self._reference] = {"color": "black", "linewidth": 2, "zorder": 3}
+        for i, name in enumerate(name for name in self._shown if name != self._reference):
+            self._styles[name] = {"color": f"C{i}", "linewidth": 1.3}
 
-    def _grid(self, count: int, columns: int) -> tuple[Figure, list[Axes]]:
-        across = 3 if max(map(len, self._shown)) > 20 else 4
-        lines = 1 + (max(map(len, self._shown)) > 44)
-        figure, axes = _panels(count, columns, below=0.2 * lines * -(-len(self._shown) // across) + 0.15)
+    def _grid(self, count: int, columns: int, host: str, envs: Collection[str]) -> tuple[Figure, list[Axes]]:
+        """Panels above a legend, which says how many of each agent's runs on these envs failed."""
+        labels = {}
+        for name in self._styles:
+            failed = failure_marks(self._comparison, [self._key(host, env, name) for env in envs])
+            labels[name] = _marked(f"{name} (baseline)" if name in self._baselines else name, failed)
+        across = 3 if max(map(len, labels.values())) > 30 else 4
+        lines = max(len(label.splitlines()) for label in labels.values())
+        figure, axes = _panels(count, columns, below=0.2 * lines * -(-len(labels) // across) + 0.15)
         # A legend drops any label that begins with an underscore.
-        handles = [
-            Line2D([], [], label=" " + _short(name + " (baseline)" * self._cells[name].baseline), **style)
-            for name, style in self._styles.items()
-        ]
+        handles = [Line2D([], [], label=textwrap.indent(x, " "), **self._styles[name]) for name, x in labels.items()]
         figure.legend(handles=handles, loc="lower center", ncols=across, frameon=False, fontsize=8)
         return figure, axes
 
@@ -89,9 +106,15 @@ class Painter:
         ax.plot(x, np.broadcast_to(estimate.value, x.shape), **self._styles[name])
         ax.fill_between(x, estimate.low, estimate.high, color=self._styles[name]["color"], alpha=0.1, linewidth=0)
 
+    def _key(self, host: str, env: str, name: str) -> tuple[str, str, str]:
+        """The cell that is drawn for an agent. On the tabular host, that is the flow with the agent's tasks."""
+        if host == "tabular":
+            flows = (cell.flow for cell in self._comparison.cells if cell.name == name and cell.flow)
+            name = next((tasks for flow_env, tasks in flows if flow_env == env), name)
+        return host, env, name
+
     def _runs(self, host: str, env: str, name: str) -> list[Run]:
-        flow = self._cells[name].flow
-        return self._comparison.runs_of(host, env, flow[1] if host == "tabular" and flow else name)
+        return self._comparison.runs_of(*self._key(host, env, name))
 
     def _curves(self, ax: Axes, host: str, env: str, metric: str) -> None:
         for name in self._shown:
@@ -120,7 +143,7 @@ class Painter:
 
     def curves(self, host: str, panels: Sequence[tuple[str, str]], columns: int = 3) -> Figure:
         """A panel for each env and metric."""
-        figure, axes = self._grid(len(panels), columns)
+        figure, axes = self._grid(len(panels), columns, host, {env for env, _ in panels})
         for i, (ax, (env, metric)) in enumerate(zip(axes, panels, strict=True)):
             self._curves(ax, host, env, metric)
             if i == 0 or env != panels[i - 1][0]:
@@ -148,8 +171,10 @@ class Painter:
 
     def intervals(self) -> Figure:
         standings = [self._comparison.standings[name] for name in self._shown]
-        measures = {"iqm": "final IQM", "area": "area under curve", "improvement": "probability of improvement"}
-        height = 0.3 * len(standings) + 0.8
+        measures = {"iqm": "final IQM", "area": "AUC", "improvement": "probability of improvement"}
+        labels = [_marked(each.name, standing_marks(self._comparison, each)) for each in standings]
+        lines = max(2, *(len(label.splitlines()) for label in labels))
+        height = 0.15 * lines * len(standings) + 0.8
         figure = Figure(figsize=(3 * _PANEL[0], height), layout="constrained")
         axes = figure.subplots(1, 3, sharey=True)
         for ax, (measure, title) in zip(axes, measures.items(), strict=True):
@@ -158,16 +183,18 @@ class Painter:
                 color = self._styles[standing.name]["color"]
                 ax.plot([low, high], [row, row], color=color, linewidth=7, alpha=0.4, solid_capstyle="butt")
                 ax.plot(value, row, "|", color=color, markersize=11, markeredgewidth=2)
-            ax.axvline(
-                0.5 if measure == "improvement" else getattr(standings[0], measure).value, color="0.4", linestyle=":"
-            )
+            if measure == "improvement":
+                ax.axvline(0.5, color="0.4", linestyle=":")
+            elif self._reference:
+                ax.axvline(getattr(self._comparison.standings[self._reference], measure).value, color="0.4", ls=":")
             tidy(ax).set_title(title, fontsize=10)
-        axes[0].set_yticks(range(len(standings)), [_short(name) for name in self._shown], fontsize=8)
+        axes[0].set_yticks(range(len(standings)), labels, fontsize=8)
         axes[0].set_ylim(len(standings) - 0.5, -0.5)
         return figure
 
     def profiles(self) -> Figure:
-        comparison, (figure, (ax,)) = self._comparison, self._grid(1, 1)
+        comparison = self._comparison
+        figure, (ax,) = self._grid(1, 1, "dqn", comparison.by_env("dqn"))
         scores = {
             name: [
                 comparison.normalised(env, comparison.values("dqn", env, name, "eval_return"))
@@ -187,7 +214,7 @@ class Painter:
         found = {env: each for env, each in found.items() if each[0]}
         if not found:
             return None
-        figure, axes = self._grid(len(found), 3)
+        figure, axes = self._grid(len(found), 3, "dqn", found)
         for ax, (env, (names, matrix)) in zip(axes, found.items(), strict=True):
             ax.pcolormesh(matrix, vmin=0, vmax=1, cmap="Blues", alpha=0.5)
             for (row, column), value in np.ndenumerate(matrix):
@@ -204,7 +231,8 @@ class Painter:
     def pictures(self) -> Iterator[Picture]:
         bands = "Means over seeds, in 95% bands." + self._cut
         if envs := self._envs("dqn"):
-            yield Picture("intervals", "Normalised scores, with 95% intervals." + self._cut, self.intervals())
+            caption = "Normalised scores, with 95% intervals that are not corrected for the number of contenders."
+            yield Picture("intervals", caption + self._cut, self.intervals())
             yield Picture("profiles", "Performance profiles, in 95% bands." + self._cut, self.profiles())
             yield Picture(
                 "returns", f"Learning curves. {bands}", self.curves("dqn", [(e, "train_return") for e in envs])

@@ -19,6 +19,8 @@ from auxtasks_benchmarks import formats, tables
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.loading import load_comparison
 from auxtasks_benchmarks.plots import Painter
+from auxtasks_benchmarks.report_files import new_file, remove_earlier_report
+from auxtasks_benchmarks.verdicts import BASELINE, BETTER, WORSE
 from auxtasks_hosts.figures import save_figure
 
 PAGE = "report.html"
@@ -30,26 +32,25 @@ def report(
     """Write the report of a comparison, or of the runs in some folders, and return its page.
 
     Args:
-        out: a new or empty folder, or one that holds an earlier report. By default ``report`` inside a lone
-            source's folder, and otherwise in the working folder.
+        out: a new or empty folder, or one that holds an earlier report, whose files are then removed. By default
+            ``report`` inside a lone source's folder, and otherwise in the working folder.
     """
     given: Any = sources
     comparison = given[0] if len(given) == 1 and isinstance(given[0], Comparison) else load_comparison(*given)
     if not comparison.runs:
         raise UsageError(f"{comparison.name} has no finished run yet")
     with claim(out or (comparison.out or Path()) / "report", "report", {}) as folder:
-        for earlier in [*folder.glob("figures/*_features_*.pdf"), *folder.glob("figures/*_features_*.svg")]:
-            earlier.unlink()
-        every_table, pictures = tables.every_table(comparison), {}
+        every_table = tables.every_table(comparison)
+        remove_earlier_report(folder)
         for table in every_table:
             for suffix, write in (("csv", formats.as_csv), ("md", formats.as_markdown), ("tex", formats.as_latex)):
-                _write(folder / "tables" / f"{table.key}.{suffix}", write(table))
-        _write(folder / "tables/runs.csv", _runs_csv(comparison))
-        (folder / "figures").mkdir(exist_ok=True)
+                _write(new_file(folder, f"tables/{table.key}.{suffix}"), write(table))
+        _write(new_file(folder, "tables/runs.csv"), _runs_csv(comparison))
+        pictures = {}
         drawn = progress_bar(progress, iterable=Painter(comparison).pictures(), desc="drawing", unit="", leave=False)
         for key, caption, figure in drawn:
             for suffix in ("pdf", "svg"):
-                save_figure(figure, folder / "figures" / f"{key}.{suffix}")
+                save_figure(figure, new_file(folder, f"figures/{key}.{suffix}"))
             pictures[key] = caption, base64.b64encode((folder / "figures" / f"{key}.svg").read_bytes()).decode()
         template = resources.files("auxtasks_benchmarks").joinpath("report.html.jinja").read_text(encoding="utf-8")
         page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
@@ -62,7 +63,7 @@ def report(
             settings=[(cell, json.dumps(cell.description, ensure_ascii=False)) for cell in comparison.cells],
             text=tables.text,
         )
-        _write(folder / PAGE, page)
+        _write(new_file(folder, PAGE), page)
     return folder / PAGE
 
 
@@ -71,8 +72,8 @@ def findings(comparison: Comparison) -> list[tuple[str, list[str]]]:
     found: dict[str, list[str]] = {}
     for each in comparison.standings.values():
         ends = {"at the end": each.verdict, "in training": each.area_verdict}
-        clear = [f"{verdict} {when}" for when, verdict in ends.items() if verdict in ("better", "worse")]
-        if each.name != each.against:
+        clear = [f"{verdict} {when}" for when, verdict in ends.items() if verdict in (BETTER, WORSE)]
+        if each.verdict != BASELINE:
             found.setdefault((" and ".join(clear) or each.verdict).capitalize(), []).append(each.name)
     return sorted(found.items(), key=lambda item: item[0].startswith("No"))
 
@@ -107,6 +108,5 @@ def _runs_csv(comparison: Comparison) -> str:
 
 
 def _write(path: Path, content: str) -> None:
-    path.parent.mkdir(exist_ok=True)
     with replacing(path) as partial:
         partial.write_text(content, encoding="utf-8")

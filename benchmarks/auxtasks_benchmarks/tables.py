@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from auxtasks.output import number
-from auxtasks_benchmarks.comparison import FEWEST_SEEDS, Comparison
+from auxtasks_benchmarks.comparison import Comparison
+from auxtasks_benchmarks.labels import baseline_marks, cell_marks, counted, failure_marks, labelled, standing_marks
 from auxtasks_benchmarks.runs import Cell
+from auxtasks_benchmarks.standings import Standing
+from auxtasks_benchmarks.verdicts import (
+    FALSE_VERDICT_RATE,
+    FEWEST_SEEDS,
+    POWER,
+    SMALL_DIFFERENCE,
+    TOO_FEW_SEEDS,
+    UNDECIDED,
+)
 from auxtasks_benchmarks.yardsticks import FLOW_FEATURES, FLOW_TIME
 
 NAMES = {
@@ -50,9 +60,8 @@ def name_of(metric: str) -> str:
     return NAMES.get(metric, metric.replace("_", " "))
 
 
-def _label(comparison: Comparison, cell: Cell) -> str:
-    failed = len(comparison.runs_of(*cell.key, "failed"))
-    return cell.name + " (baseline)" * cell.baseline + f" ({failed} failed)" * bool(failed)
+def _label(comparison: Comparison, standing: Standing) -> str:
+    return labelled(standing.name, standing_marks(comparison, standing))
 
 
 def _means(comparison: Comparison, key: Sequence[str] | None, metrics: Sequence[str]) -> list[float]:
@@ -60,57 +69,103 @@ def _means(comparison: Comparison, key: Sequence[str] | None, metrics: Sequence[
     return [column.mean() if column.size else np.nan for column in columns]
 
 
-def _sections(comparison: Comparison, host: str, row: Any, random: Sequence[str] = ()) -> dict[str, list[list[Any]]]:
-    """``random`` lists the columns' metrics, for a row that gives the distances of random features."""
+def _sections(
+    comparison: Comparison,
+    host: str,
+    row: Callable[[Cell], list[Any]],
+    random: Sequence[str] = (),
+    marks: Callable[[Cell], list[str]] = lambda cell: [],
+) -> dict[str, list[list[Any]]]:
+    """A section for each of a host's envs, with a row for each of its cells.
+
+    Args:
+        random: the columns' metrics, for a row that gives the distances of random features.
+        marks: what else to say beside a cell's name.
+    """
     sections = {}
     for env, cells in comparison.by_env(host).items():
-        sections[env] = [[_label(comparison, cell), *row(cell)] for cell in cells.values()]
+        sections[env] = [
+            [labelled(cell.name, cell_marks(comparison, cell) + marks(cell)), *row(cell)] for cell in cells.values()
+        ]
         distances = (x for name in cells for x in comparison.values(host, env, name, "random_distance") if x > 0)
         if random and (distance := next(distances, None)):
             sections[env].append(["random features", *(distance if x.endswith("_distance") else "" for x in random)])
     return sections
 
 
-def _seeds(comparison: Comparison) -> str:
-    seeds = len({run.seed for run in comparison.runs})
-    return f"{seeds} seeds" if seeds != 1 else "1 seed"
+def _seeds(comparison: Comparison, host: str) -> str:
+    """How many seeds stand behind each number, or their range if that varies."""
+    counts = {len(comparison.runs_of(*cell.key)) for cell in comparison.cells if cell.host == host} - {0}
+    most = counted(max(counts, default=0), "seed")
+    return f"{min(counts)} to {most}" if len(counts) > 1 else most
 
 
 def verdicts(comparison: Comparison) -> Table:
-    envs = len(comparison.by_env("dqn"))
     rows = [
-        [
-            each.name + f" (on {len(each.envs)} of {envs} envs)" * (len(each.envs) < envs),
-            *(each.iqm, each.iqm_gain, each.verdict, each.area, each.area_gain, each.area_verdict),
-        ]
+        [_label(comparison, each), each.iqm, each.iqm_gain, each.verdict, each.area, each.area_gain, each.area_verdict]
         for each in comparison.standings.values()
     ]
+    envs = counted(len(comparison.by_env("dqn")), "env")
     return Table(
         "verdicts",
-        f"Verdicts: normalised scores over {envs} env{'s' * (envs > 1)} and {_seeds(comparison)}",
+        f"Verdicts: normalised scores over {envs} and {_seeds(comparison, 'dqn')}",
         [
             "agent",
             "final IQM",
-            "less the baseline's",
-            "at the end",
-            "area under curve",
-            "less the baseline's",
-            "in training",
+            "IQM difference from the baseline",
+            "verdict at the end",
+            "AUC",
+            "AUC difference from the baseline",
+            "verdict in training",
         ],
         {"": rows},
-        "Brackets hold 95% intervals over seeds. Where a difference's interval spans zero there is no verdict. "
-        "Intervals are not corrected for the number of contenders, so about one in twenty excludes zero by chance.",
+        "AUC is the area under the learning curve. A score's brackets hold its 95% interval over seeds. "
+        "A difference's interval is corrected for all of the study's verdicts by Holm's method, "
+        "and where it holds zero there is no verdict. If no contender differs from its baseline, "
+        f"at most {FALSE_VERDICT_RATE:.0%} of studies call any better or worse.",
+    )
+
+
+def undecided(comparison: Comparison) -> Table:
+    def outlook(verdict: str, ruled_out: float | None, seeds_needed: int | None) -> list[Any]:
+        return [ruled_out, seeds_needed] if verdict in (UNDECIDED, TOO_FEW_SEEDS) else ["", ""]
+
+    rows = []
+    for each in comparison.standings.values():
+        final = outlook(each.verdict, each.ruled_out, each.seeds_needed)
+        area = outlook(each.area_verdict, each.area_ruled_out, each.area_seeds_needed)
+        if any(cell != "" for cell in final + area):
+            rows.append([_label(comparison, each), *final, *area])
+    return Table(
+        "undecided",
+        "Where there is no verdict: what the data rule out, and how many seeds would settle it",
+        [
+            "agent",
+            "IQM difference ruled out above",
+            "seeds needed at the end",
+            "AUC difference ruled out above",
+            "seeds needed in training",
+        ],
+        {"": rows},
+        "No verdict does not mean no difference: the data rule out only larger ones, in either direction. "
+        f"The seeds are a rough total for each env, enough to find a difference of the size seen {POWER:.0%} of the "
+        f"time, or one of {SMALL_DIFFERENCE} if that is larger. A dash means that there is no spread between seeds "
+        f"to go by; a verdict takes at least {FEWEST_SEEDS} seeds.",
     )
 
 
 def aggregates(comparison: Comparison) -> Table:
-    rows = [[each.name, each.mean, each.mean_gain, each.improvement] for each in comparison.standings.values()]
+    rows = [
+        [_label(comparison, each), each.mean, each.mean_gain, each.improvement]
+        for each in comparison.standings.values()
+    ]
     return Table(
         "aggregates",
         "Other aggregates of the final normalised score",
-        ["agent", "mean", "less the baseline's", "probability of improvement"],
+        ["agent", "mean", "difference from the baseline", "probability of improvement"],
         {"": rows},
-        "The last is the chance that a run of the agent ends above a run of its baseline on the same env. "
+        "The last column is the chance that a run of the agent ends above a run of its baseline on the same env. "
+        "These 95% intervals are not corrected for the number of contenders, so they are not verdicts. "
         f"With fewer than {FEWEST_SEEDS} seeds, no interval here can be trusted.",
     )
 
@@ -126,15 +181,16 @@ def dqn(comparison: Comparison) -> Table:
     steps = " or ".join(f"{n:,}" for n in sorted({cell.steps for cell in comparison.cells if cell.host == "dqn"}))
     return Table(
         "dqn",
-        f"DQN: raw returns after {steps} steps, as means of {_seeds(comparison)}",
+        f"DQN: raw returns after {steps} steps, as means of {_seeds(comparison, 'dqn')}",
         [
             "agent",
             "greedy return at the end",
             "mean return in training",
-            "the same, less the baseline's",
+            "difference from the baseline in training",
             *map(name_of, metrics),
         ],
-        _sections(comparison, "dqn", row, ["", "", "", *metrics]),
+        _sections(comparison, "dqn", row, ["", "", "", *metrics], lambda cell: baseline_marks(comparison, [cell])),
+        "These 95% intervals are not corrected for the number of contenders, so they are not verdicts. "
         "Rank counts singular values above 0.01, after scaling by the number of states. Gradient share is the "
         "auxiliary tasks' pull on the encoder. A dash does not apply, or is undefined in some seed.",
     )
@@ -149,7 +205,8 @@ def flow(comparison: Comparison) -> Table:
 
     return Table(
         "flow",
-        f"Tabular flow: {FLOW_FEATURES} features at time {FLOW_TIME:g}, uniform policy; means of {_seeds(comparison)}",
+        f"Tabular flow: {FLOW_FEATURES} features at time {FLOW_TIME:g}, uniform policy; "
+        f"means of {_seeds(comparison, 'tabular')}",
         ["tasks", "solver", *map(name_of, metrics)],
         _sections(comparison, "tabular", row, ["", *metrics]),
         "Each contender is added to the main task. EBFs and RSBFs are the leading eigenvectors of the transitions and "
@@ -175,17 +232,38 @@ def representations(comparison: Comparison) -> Table:
     )
 
 
+def _balanced_tasks(cell: Cell) -> list[str]:
+    """The auxiliary tasks that DQN holds at a share of the gradient. The main task is never balanced."""
+    return [
+        label
+        for label, task in cell.description.get("tasks", {}).items()
+        if label != cell.description.get("main") and task.get("options", {}).get("gradient_share", "None") != "None"
+    ]
+
+
 def both_hosts(comparison: Comparison) -> Table:
     def row(cell: Cell) -> list[Any]:
         sides = (_means(comparison, key, _EXACT) for key in (cell.key, cell.flow and ("tabular", *cell.flow)))
-        return [value for pair in zip(*sides, strict=True) for value in pair]
+        share = _means(comparison, cell.key, ["gradient_share"])
+        return [*(value for pair in zip(*sides, strict=True) for value in pair), *share]
 
-    finite = {cell.env for cell in comparison.cells if cell.flow}
+    def marks(cell: Cell) -> list[str]:
+        failed = failure_marks(comparison, [("tabular", *cell.flow)], "flow") if cell.flow else []
+        if balanced := _balanced_tasks(cell):
+            return [*failed, f"not comparable: {', '.join(balanced)} balanced in DQN only"]
+        return failed
+
+    solved = {cell.env for cell in comparison.cells if cell.flow and cell.flow[0] in comparison.by_env("tabular")}
+    columns = [f"{name_of(metric)}, {host}" for metric in _EXACT for host in ("DQN", "flow")]
     return Table(
         "both_hosts",
-        "Deep features beside the flow's, for the same tasks",
-        ["agent", *(f"{name_of(metric)}, {host}" for metric in _EXACT for host in ("DQN", "flow"))],
-        {env: rows for env, rows in _sections(comparison, "dqn", row).items() if env in finite},
+        "DQN's features beside the flow's",
+        ["agent", *columns, "gradient share, DQN"],
+        {env: rows for env, rows in _sections(comparison, "dqn", row, marks=marks).items() if env in solved},
+        "The two hosts do not solve the same problem. DQN trains a network on sampled experience under a changing "
+        "policy, while the flow follows expected updates under the uniform policy with frozen value heads. "
+        "DQN holds a balanced task at a set share of the encoder's gradient, while the flow gives it its plain "
+        "weight, so such a row sets two different objectives side by side. "
         f"The network's path error uses all its features, and the flow has only {FLOW_FEATURES}.",
     )
 
@@ -202,8 +280,8 @@ def cost(comparison: Comparison) -> Table:
     return Table(
         "cost",
         "Cost",
-        ["agent", "steps a second", "time, over the baseline's", "parameters"],
-        _sections(comparison, "dqn", row),
+        ["agent", "steps a second", "time relative to the baseline", "parameters"],
+        _sections(comparison, "dqn", row, marks=lambda cell: baseline_marks(comparison, [cell])),
         "Medians over seeds, without compilation. Runs share their machine, so these are rough.",
     )
 
@@ -216,11 +294,11 @@ def scales(comparison: Comparison) -> Table:
 
 def headline(comparison: Comparison) -> list[Table]:
     """What the terminal shows."""
-    return _filled([make(comparison) for make in (flow, dqn, verdicts)])
+    return _filled([make(comparison) for make in (flow, dqn, verdicts, undecided)])
 
 
 def every_table(comparison: Comparison) -> list[Table]:
-    makers = (verdicts, aggregates, dqn, representations, flow, both_hosts, cost, scales)
+    makers = (verdicts, undecided, aggregates, dqn, representations, flow, both_hosts, cost, scales)
     return _filled([make(comparison) for make in makers])
 
 

@@ -1,0 +1,258 @@
+"""A report of made-up runs: its numbers against NumPy's, what it marks, and which files it leaves."""
+
+import csv
+import dataclasses
+import html
+import json
+import re
+
+import numpy as np
+import pytest
+from matplotlib.text import Text
+from scipy import stats
+
+from auxtasks.output import to_json
+from auxtasks_benchmarks import Comparison, report, tables
+from auxtasks_benchmarks.formats import as_markdown
+from auxtasks_benchmarks.plots import Painter
+from auxtasks_benchmarks.reports import display, findings
+from auxtasks_benchmarks.runs import Cell
+
+SCALES = {"near": (10, 30), "far": (-100, 100)}
+SHIFTS = {"q": 0, "good": 0.9, "level": 0, "bad": -0.9}
+SEEDS = 8
+METRICS = ["feature_rank", "feature_norm", "ebf_distance", "rsbf_distance", "path_error", "gradient_share"]
+
+
+def made_up_metrics():
+    """By metric, ``[agents, envs, seeds]`` values."""
+    generator = np.random.default_rng(0)
+    shape = (len(SHIFTS), len(SCALES), SEEDS)
+    poor, good = np.array(list(SCALES.values())).T[..., None]
+    shifts = np.array(list(SHIFTS.values()))[:, None, None]
+    values = {name: generator.uniform(1, 9, shape) for name in [*METRICS, "steps_per_second", "parameters"]}
+    for name in ("eval_return", "train_return"):
+        values[name] = poor + (good - poor) * (generator.normal(0.5, 0.15, shape) + shifts)
+    return values
+
+
+VALUES = made_up_metrics()
+
+
+def study(failed=(), flows=False, change=lambda cell: cell):
+    """``change`` may alter a cell or drop it. The agents in ``failed`` lose 5 seeds on the first env."""
+    cells = []
+    runs = []
+    for host in ["tabular", "dqn"] if flows else ["dqn"]:
+        for (e, env), (a, name) in ((x, y) for x in enumerate(SCALES) for y in enumerate(SHIFTS)):
+            fixed = {"against": "q", "steps": 100, "identity": "", "setting": "", "scores": SCALES[env]}
+            flow = (env, name) if flows and host == "dqn" else None
+            cell = change(Cell(host=host, env=env, name=name, flow=flow, **fixed))
+            if cell is None:
+                continue
+            cells.append(cell)
+            for seed in range(SEEDS):
+                metrics = {metric: values[a, e, seed] for metric, values in VALUES.items()}
+                if host == "tabular":
+                    metrics = {metric: 2 * metrics[metric] for metric in METRICS} | {"solver": "exact"}
+                curves = {x: [[0, 100], [0, metrics[x]]] for x in ("train_return", "feature_rank") if x in metrics}
+                features = np.random.default_rng([a, e, seed]).random((6, 3))
+                run = cell.run(seed, features, metrics=metrics, curves=curves)
+                runs.append(cell.failed(seed, ValueError()) if name in failed and e == 0 and seed >= 3 else run)
+    return Comparison("made up", cells, runs, [])
+
+
+def normalised(metric):
+    poor, good = np.array(list(SCALES.values())).T[..., None]
+    return (VALUES[metric] - poor) / (good - poor)
+
+
+def expected_tables():
+    """By table, the value of each numeric column, as one array with an entry a row."""
+    final = normalised("eval_return")
+    iqm = stats.trim_mean(final.reshape(len(SHIFTS), -1), 0.25, axis=1)
+    mean = final.mean(axis=(1, 2))
+    area = normalised("train_return").mean(axis=(1, 2))
+    wins = (final[..., None] > final[0][:, None]).mean(axis=(1, 2, 3))
+    means = {metric: values.mean(axis=-1) for metric, values in VALUES.items()}
+    speed = np.median(VALUES["steps_per_second"], axis=-1)
+
+    def contenders(values):
+        return np.concatenate([values[:1] * np.nan, values[1:]])
+
+    by_env = {
+        "dqn": [
+            means["eval_return"],
+            means["train_return"],
+            contenders(means["train_return"] - means["train_return"][0]),
+            *(means[metric] for metric in METRICS if metric != "path_error"),
+        ],
+        "representations": [means["feature_rank"]],
+        "flow": [2 * means[metric] for metric in METRICS[:5]],
+        "both_hosts": [*(x * means[metric] for metric in METRICS[2:5] for x in (1, 2)), means["gradient_share"]],
+        "cost": [speed, speed[0] / speed, np.median(VALUES["parameters"], axis=-1)],
+    }
+    return {key: [column.T.ravel() for column in columns] for key, columns in by_env.items()} | {
+        "verdicts": [iqm, contenders(iqm - iqm[0]), area, contenders(area - area[0])],
+        "aggregates": [mean, contenders(mean - mean[0]), contenders(wins)],
+        "scales": list(np.array(list(SCALES.values()), float).T),
+    }
+
+
+def csv_cells(folder, key):
+    with (folder / f"tables/{key}.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert len(set(header)) == len(header)
+    return [[x for name, x in zip(header, row, strict=True) if not name.endswith((": low", ": high"))] for row in rows]
+
+
+def markdown_cells(folder, key):
+    lines = (folder / f"tables/{key}.md").read_text().splitlines()
+    return [line[2:-2].split(" | ") for line in lines if line.startswith("| ")][1:]
+
+
+def latex_cells(folder, key):
+    text = (folder / f"tables/{key}.tex").read_text().replace("$-$", "-").replace("{[}", "[").replace("{]}", "]")
+    return [line.removesuffix(r" \\").split(" & ") for line in text.splitlines() if " & " in line][1:]
+
+
+def html_cells(folder, key):
+    title = (folder / f"tables/{key}.md").read_text().splitlines()[0].strip("*")
+    page = html.unescape((folder / "report.html").read_text())
+    table = page.partition(f"<caption>{title}</caption>")[2].partition("</table>")[0]
+    rows = re.findall(r'<tr>(<th scope="row">.*?)</tr>', table, re.DOTALL)
+    return [re.findall(r"<t[hd][^>]*>(.*?)</t[hd]>", row) for row in rows]
+
+
+def numbers(cell):
+    """A cell's value, and its interval's ends if it has them. A cell of words has none."""
+    if not re.fullmatch(r"-?\d[\d.e\-, \[\]]*", cell):
+        return []
+    return [float(x) for x in re.findall(r"-?[\d.]+(?:e-?\d+)?", cell)]
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory):
+    return report(study(flows=True), out=tmp_path_factory.mktemp("report"), progress=False).parent
+
+
+@pytest.mark.parametrize("read", [csv_cells, markdown_cells, latex_cells, html_cells])
+@pytest.mark.parametrize("key", expected_tables())
+def test_the_numbers_in_a_table_are_numpys(written, key, read):
+    rows = read(written, key)
+    expected = np.transpose(expected_tables()[key])
+    assert len(rows) == len(expected)
+    for row, values in zip(rows, expected, strict=True):
+        shown = [found for cell in row if (found := numbers(cell))]
+        for (value, *ends), truth in zip(shown, values[~np.isnan(values)], strict=True):
+            if read is csv_cells:
+                assert value == pytest.approx(truth)
+            else:
+                # Text has three significant digits, and none beyond the second of its interval's width.
+                assert abs(value - truth) <= 0.005 * abs(truth) + (0.05 * (ends[1] - ends[0]) if ends else 0)
+
+
+def test_a_tables_intervals_are_students_and_are_the_same_in_every_format(written):
+    with (written / "tables/dqn.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    ends = np.array([[row[f"greedy return at the end: {end}"] for end in ("low", "high")] for row in rows], float)
+    returns = VALUES["eval_return"].swapaxes(0, 1).reshape(-1, SEEDS)
+    student = np.transpose(stats.t.interval(0.95, SEEDS - 1, returns.mean(axis=1), stats.sem(returns, axis=1)))
+    width = np.diff(student)
+    assert (np.abs(ends - student) < 0.1 * width).all()
+    for read in (markdown_cells, latex_cells, html_cells):
+        shown = np.array([next(filter(None, map(numbers, row)))[1:] for row in read(written, "dqn")])
+        assert (np.abs(shown - ends) <= 0.005 * np.abs(ends) + 0.05 * width).all()
+
+
+def test_where_there_is_no_verdict_every_output_says_what_is_ruled_out_and_how_many_seeds_are_needed(written):
+    comparison = study()
+    saved = {each["name"]: each for each in json.loads(to_json(comparison.summary()))["standings"]}
+    assert [each["verdict"] for each in saved.values()] == ["baseline", "better", "no verdict", "worse"]
+    assert saved["good"]["ruled_out"] is None and saved["good"]["seeds_needed"] is None
+    level = saved["level"]
+    assert level["ruled_out"] == pytest.approx(max(-level["iqm_gain"]["low"], level["iqm_gain"]["high"]))
+    assert level["area_ruled_out"] == pytest.approx(max(-level["area_gain"]["low"], level["area_gain"]["high"]))
+    assert min(level["seeds_needed"], level["area_seeds_needed"]) > SEEDS
+    expected = [level[name] for name in ("ruled_out", "seeds_needed", "area_ruled_out", "area_seeds_needed")]
+    for read in (csv_cells, markdown_cells, latex_cells, html_cells):
+        ((name, *cells),) = read(written, "undecided")
+        assert name == "level" and list(map(float, cells)) == pytest.approx(expected, rel=0.005)
+    assert tables.undecided(comparison).title in display(comparison)
+
+
+def test_every_table_and_figure_marks_an_agent_of_which_only_some_runs_survived():
+    comparison = study(failed=["good"], flows=True)
+    for table in tables.every_table(comparison):
+        if table.key not in ("scales", "undecided"):
+            labels = [row[0] for row in next(iter(table.sections.values()))]
+            assert [label.split()[0] for label in labels if "failed" in label] == ["good"], table.key
+    assert "| good (5 of 16 runs failed) |" in as_markdown(tables.aggregates(comparison))
+    painter = Painter(comparison)
+    figures = {key: figure for key, _, figure in painter.pictures() if not key.endswith("_2")}
+    for key, figure in (figures | {host: painter.overview(host) for host in ("dqn", "tabular")}).items():
+        assert any(re.search(r"good\s+\(5 of \d+ runs failed", x.get_text()) for x in figure.findobj(Text)), key
+
+
+def test_a_number_that_rests_on_the_baselines_survivors_is_marked():
+    comparison = study(failed=["q"])
+    for make in (tables.verdicts, tables.aggregates, tables.dqn, tables.cost):
+        _, *contenders = next(iter(make(comparison).sections.values()))
+        assert all("baseline runs failed" in row[0] for row in contenders), make
+
+
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_report_removes_the_files_of_the_one_before_and_no_others(tmp_path, recorded):
+    def files(folder):
+        return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+    def only(host):
+        return study(flows=True, change=lambda cell: cell if (cell.host, cell.env) == (host, "near") else None)
+
+    out = report(only("dqn"), out=tmp_path / "twice", progress=False).parent
+    theirs = {"notes.txt", "tables/mine.csv", "figures/my_features_1.pdf"}
+    if recorded:
+        theirs.add("figures/dqn_features_7.pdf")
+    else:
+        (out / "files_written.txt").unlink(missing_ok=True)
+        for path in out.glob("tables/undecided.*"):
+            path.unlink()
+    for name in theirs:
+        (out / name).write_text("mine")
+    report(only("tabular"), out=out, progress=False)
+    fresh = report(only("tabular"), out=tmp_path / "once", progress=False).parent
+    assert files(out) == files(fresh) | theirs
+
+
+def test_a_task_that_only_dqn_balances_is_not_passed_off_as_the_flows():
+    def balance(cell):
+        options = {"gradient_share": "0.03"}
+        tasks = {"main": {"options": options}, "extra": {"options": options if cell.name == "good" else {}}}
+        return dataclasses.replace(cell, description={"main": "main", "tasks": tasks})
+
+    table = tables.both_hosts(study(flows=True, change=balance))
+    assert "same tasks" not in table.title and "balanced" in table.note
+    assert [row[0] for row in table.sections["near"]] == [
+        *("q (baseline)", "good (not comparable: extra balanced in DQN only)", "level", "bad")
+    ]
+
+
+@pytest.mark.parametrize("against", ["", "absent"])
+def test_agents_with_no_baseline_get_no_verdict_and_a_whole_report(tmp_path, against):
+    comparison = study(change=lambda cell: dataclasses.replace(cell, against=against))
+    for standing in comparison.standings.values():
+        assert standing.verdict == standing.area_verdict == "no verdict: no baseline"
+        assert np.isnan([*standing.iqm_gain, *standing.improvement]).all() and np.isfinite(standing.iqm).all()
+    assert findings(comparison) == [("No verdict: no baseline", list(SHIFTS))]
+    assert "(baseline)" not in report(comparison, out=tmp_path, progress=False).read_text()
+
+
+def test_a_contender_is_judged_on_the_envs_where_its_baseline_ran():
+    comparison = study(change=lambda cell: None if (cell.name, cell.env) == ("q", "far") else cell)
+    good = comparison.standings["good"]
+    area = normalised("train_return")
+    assert (good.area_verdict, good.compared_envs) == ("better", ["near"])
+    assert good.area_gain.value == pytest.approx(area[1, 0].mean() - area[0, 0].mean())
+    by_key = {table.key: table for table in tables.every_table(comparison)}
+    assert by_key["verdicts"].sections[""][1][0] == "good (compared on 1 of 2 envs)"
+    assert {"intervals", "profiles", "returns", "similarity"} <= {each.key for each in Painter(comparison).pictures()}
