@@ -1,3 +1,5 @@
+from . import folders as folders
+from . import identity as identity
 from . import metrics as metrics
 from . import testing as testing
 from .batch import Batch as Batch
@@ -11,9 +13,18 @@ from .errors import TaskError as TaskError
 from .errors import Unsupported as Unsupported
 from .errors import UsageError as UsageError
 from .hooks import hookimpl as hookimpl
+from .host import Experiment as Experiment
+from .host import Host as Host
+from .host import HostMetrics as HostMetrics
+from .host import Overview as Overview
+from .host import RunConfig as RunConfig
+from .host import SeedResult as SeedResult
 from .objective import Objective as Objective
 from .objective import Policy as Policy
+from .output import Printout as Printout
 from .registry import Registry as Registry
+from .settings import HostSettings as HostSettings
+from .settings import setting as setting
 from .spec import Spec as Spec
 from .step import At as At
 from .step import Step as Step

@@ -46,9 +46,9 @@ class Balance:
 
         The main task is never balanced. Default shares shrink to fit, so that any tasks can be added up.
         """
-        pulling = {label: term.task.gradient_share for label, term in terms.items() if term.pulls}
-        shares = {label: share for label, share in pulling.items() if share is not None and label != main}
-        references = tuple(label for label in pulling if label not in shares)
+        training = {label: term.task.gradient_share for label, term in terms.items() if term.trains_encoder}
+        shares = {label: share for label, share in training.items() if share is not None and label != main}
+        references = tuple(label for label in training if label not in shares)
         if not (shares and references):
             return None
         asked = {label: share for label, share in shares.items() if terms[label].asks_for_a_share}

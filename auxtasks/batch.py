@@ -1,4 +1,4 @@
-"""Weighted transitions: a replay minibatch on the DQN host, a whole MDP on the tabular host."""
+"""Weighted transitions: a minibatch on a deep host, a whole MDP on the tabular host."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ class Batch:
         any_action_weight: ``[B]``, ``weight`` without the policy's factor, where the batch lists
             every action. It lets a head follow a policy of its own with no importance ratios.
         cumulant: ``[B, M]``, set by a caller who dictates the cumulants of a ``ValueTask``.
+        extras: any further ``[B, ...]`` columns by name, such as the returns that an algorithm has computed.
     """
 
     obs: Array
@@ -51,6 +52,7 @@ class Batch:
     future: Future | None = None
     any_action_weight: Array | None = None
     cumulant: Array | None = None
+    extras: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(cls, obs: Array, action: Array, reward: Array, continues: Array, next_obs: Array) -> Batch:
@@ -63,6 +65,11 @@ class Batch:
         if jnp.shape(x)[:1] != self.weight.shape:
             raise ValueError(f"batch.mean needs one entry a row, {self.weight.shape}, not {jnp.shape(x)}")
         return jnp.sum(jnp.expand_dims(self.weight, range(1, x.ndim)) * x, axis=0)
+
+    def select(self, rows: Array) -> Batch:
+        """Some of the rows, with their weights scaled to sum to 1."""
+        chosen = jax.tree.map(lambda column: column[rows], self)
+        return dataclasses.replace(chosen, weight=chosen.weight / chosen.weight.sum())
 
     @property
     def ahead(self) -> Future:

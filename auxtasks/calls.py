@@ -87,9 +87,9 @@ def options_of(factory: Callable[..., Any], leading: int = 0) -> dict[str, inspe
     return {each.name: each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)}
 
 
-def construct(factory: Callable[..., T], call: Call, *leading: Any) -> T:
-    """Call a class or function with a spec's options, once their names and types are checked."""
-    parameters, hints = options_of(factory, len(leading)), {}
+def check_options(factory: Callable[..., Any], call: Call, leading: int = 0) -> None:
+    """Refuse an option that a class or function does not have, or one of the wrong type."""
+    parameters, hints = options_of(factory, leading), {}
     if call.options:
         plain_class = isinstance(factory, type) and not dataclasses.is_dataclass(factory)
         hints = typing.get_type_hints(factory.__init__ if plain_class else factory)
@@ -101,7 +101,12 @@ def construct(factory: Callable[..., T], call: Call, *leading: Any) -> T:
         except typeguard.TypeCheckError:
             wanted = inspect.formatannotation(hints[option])
             raise UsageError(f"{call.name}: option {option} must be {wanted}, not {value!r}") from None
-    for option, parameter in parameters.items():
+
+
+def construct(factory: Callable[..., T], call: Call, *leading: Any) -> T:
+    """Call a class or function with a spec's options, once their names and types are checked."""
+    check_options(factory, call, len(leading))
+    for option, parameter in options_of(factory, len(leading)).items():
         if parameter.default is parameter.empty and option not in call.options:
             raise UsageError(f"{call.name} needs the option {option}: write {call.name}({option}=...)")
     try:

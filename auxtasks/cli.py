@@ -9,24 +9,14 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import tyro
-from rich.console import RenderableType
 
 from auxtasks import compile_cache
 from auxtasks.errors import RunFailed, UsageError
 from auxtasks.hooks import Plugins
-from auxtasks.output import show, to_json
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """What a command prints: ``data`` under ``--json``, otherwise ``display``."""
-
-    data: Any
-    display: Sequence[RenderableType]
-    status: int = 0
+from auxtasks.output import Printout, show, to_json
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,30 +28,42 @@ class Command:
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON value on stdout, and nothing else."""
 
-    def run(self) -> Outcome:
+    @classmethod
+    def for_arguments(cls, arguments: Sequence[str]) -> type[Self]:
+        """The class whose fields are the flags. A command overrides this if some flags depend on others."""
+        return cls
+
+    def run(self) -> Printout:
         raise NotImplementedError
+
+
+def _parse(arguments: Sequence[str]) -> Command:
+    found = Plugins("auxtasks.commands").collect("auxtasks_commands", Command)
+    commands: dict[str, Any] = {name: cls for _, name, cls in found}
+    if arguments and arguments[0] in commands:
+        with contextlib.redirect_stdout(sys.stderr):
+            commands[arguments[0]] = commands[arguments[0]].for_arguments(arguments[1:])
+    return tyro.extras.subcommand_cli_from_dict(
+        commands,
+        prog="auxtasks",
+        description="Auxiliary tasks as composable losses: an exact tabular flow, deep RL agents, and comparisons.",
+        args=arguments,
+        config=(tyro.conf.DisallowNone,),
+    )
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status: 2 for a user's mistake, 1 for a run that failed."""
-    offers = Plugins("auxtasks.commands").collect("auxtasks_commands", Command)
-    commands: dict[str, Any] = {name: cls for _, name, cls in offers}
-    command: Command = tyro.extras.subcommand_cli_from_dict(
-        commands,
-        prog="auxtasks",
-        description="Auxiliary tasks as composable losses: an exact tabular flow, a DQN, and comparisons.",
-        args=arguments,
-        config=(tyro.conf.DisallowNone,),
-    )
     compile_cache.enable()
     # orbax logs a traceback for every error that it raises, and we report those ourselves.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     # A scheduler's SIGTERM gets the same orderly stop as Ctrl-C.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        command = _parse(sys.argv[1:] if arguments is None else arguments)
         # Whatever a plugin or an env prints must not mix with the result.
         with contextlib.redirect_stdout(sys.stderr):
-            outcome = command.run()
+            printout = command.run()
     except (UsageError, RunFailed, OSError) as error:
         print(f"auxtasks: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
@@ -74,7 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, previous)
     if command.json:
-        print(to_json(outcome.data))
+        print(to_json(printout.data))
     else:
-        show(outcome.display, sys.stdout)
-    return outcome.status
+        show(printout.display, sys.stdout)
+    return printout.status

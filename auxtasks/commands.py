@@ -6,36 +6,40 @@ from typing import Annotated, Any
 
 import tyro
 
-from auxtasks.cli import Command, Outcome
+from auxtasks.cli import Command
 from auxtasks.hooks import hookimpl
-from auxtasks.output import table
+from auxtasks.output import Printout, table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ListCommand(Command):
     """Show what is installed: each task with its package, hosts, options and defaults, then all else."""
 
-    def run(self) -> Outcome:
+    def run(self) -> Printout:
         from auxtasks import listing
         from auxtasks.registry import Registry
 
         registry = Registry(self.plugin)
         tasks = listing.tasks(registry)
         rows = [
-            [f"{task['name']}\n{task['package']}", listing.where(task), f"{task['summary']}\n{listing.options(task)}"]
+            [
+                f"{task['name']}\n{task['package']}",
+                listing.where(task, registry),
+                f"{task['summary']}\n{listing.options(task)}",
+            ]
             for task in tasks
         ]
         others = [
-            [f"{kind} {offer['name']}", offer["package"], listing.options(offer)]
-            for kind, offers in listing.others(registry).items()
-            for offer in offers
+            [f"{kind} {entry['name']}", entry["package"], listing.options(entry)]
+            for kind, entries in listing.others(registry).items()
+            for entry in entries
         ]
         display: list[Any] = [
             table(["task, package", "hosts", "what it predicts, options"], rows, prose=True),
             "Every task also takes weight_schedule, stop_gradient and gradient_share.",
             table(["also installed", "package", "options"], others, prose=True, spaced=False),
         ]
-        return Outcome(tasks, display)
+        return Printout(tasks, display)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,13 +49,13 @@ class NewCommand(Command):
     folder: Annotated[tyro.conf.Positional[Path], tyro.conf.arg(metavar="DIR")]
     """A new or empty folder. The task is named after it: my-idea gives my_idea."""
 
-    def run(self) -> Outcome:
+    def run(self) -> Printout:
         from auxtasks.registry import Registry
         from auxtasks.scaffold import new_package
 
         package = new_package(self.folder, Registry(self.plugin))
         written = f"Wrote the task {package.task} in {package.module}. Edit it, and then:"
-        return Outcome(dataclasses.asdict(package), [written, *(f"  {line}" for line in package.next_steps)])
+        return Printout(dataclasses.asdict(package), [written, *(f"  {line}" for line in package.next_steps)])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,7 +67,7 @@ class CheckCommand(Command):
     skip: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="CHECK")] = ()
     """A check to leave out, by the name that a failure shows in brackets. May be repeated."""
 
-    def run(self) -> Outcome:
+    def run(self) -> Printout:
         from auxtasks.registry import Registry
         from auxtasks.testing import examine
 
@@ -73,7 +77,7 @@ class CheckCommand(Command):
             for result in results
         ]
         passed = not any(result.problems for result in results)
-        return Outcome({"passed": passed, "tasks": tasks}, list(map(str, results)), int(not passed))
+        return Printout({"passed": passed, "tasks": tasks}, list(map(str, results)), int(not passed))
 
 
 @hookimpl

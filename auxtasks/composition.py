@@ -6,14 +6,13 @@ import dataclasses
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
 import jax.numpy as jnp
 import numpy as np
 
 from auxtasks.errors import UsageError
-from auxtasks.fingerprints import code_digest, lasting_repr
 
 if TYPE_CHECKING:
     from auxtasks.task import AuxTask
@@ -21,7 +20,10 @@ if TYPE_CHECKING:
 MIXING = ("weight_schedule", "stop_gradient", "gradient_share")
 """The options that every task has, which say how it joins a sum."""
 
-_SCHEDULE_PROBES = (0, *(2**power for power in range(31)))
+
+def lasting_repr(value: object) -> str:
+    """A repr without the addresses that differ from one process to the next."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
 
 
 def snake_case(name: str) -> str:
@@ -51,14 +53,39 @@ class Term:
             )
 
     @property
-    def pulls(self) -> bool:
+    def trains_encoder(self) -> bool:
         """Whether the task is meant to train the encoder."""
         return self.weight > 0 and not self.task.stop_gradient
 
     @property
     def asks_for_a_share(self) -> bool:
-        """Whether it has a ``gradient_share`` that is not just its class's default."""
-        return self.task.gradient_share not in (None, type(self.task).gradient_share)
+        """Whether it has a ``gradient_share`` that is not just a default."""
+        return self.task.gradient_share is not None and "gradient_share" not in self.options_at_default
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The value of each of the task's options."""
+        return {field.name: getattr(self.task, field.name) for field in dataclasses.fields(self.task)}
+
+    @property
+    def given_options(self) -> frozenset[str]:
+        """The names of the options that were given when the task was made."""
+        return vars(self.task)["_given_options"]
+
+    @property
+    def options_at_default(self) -> list[str]:
+        """The names of the options that were left out, or were given their default value."""
+        return [
+            field.name
+            for field in dataclasses.fields(self.task)
+            if field.name not in self.given_options or _equal(getattr(self.task, field.name), field.default)
+        ]
+
+    def with_options(self, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Term:
+        """This term with some options ``given``, and with other ``defaults`` for some that were left out."""
+        task = dataclasses.replace(self.task, **{**defaults, **given})
+        object.__setattr__(task, "_given_options", self.given_options | given.keys())
+        return dataclasses.replace(self, task=task)
 
     def weight_at(self, count: Any) -> Any:
         """The weight after so many updates."""
@@ -73,19 +100,14 @@ class Term:
         changed = [
             f"{field.name}={lasting_repr(getattr(self.task, field.name))}"
             for field in dataclasses.fields(self.task)
-            if getattr(self.task, field.name) != field.default
+            if not _equal(getattr(self.task, field.name), field.default)
         ]
         weight = "" if self.weight == 1 else f"{self.weight:.15g}*"
         return weight + self.name + (f"({', '.join(changed)})" if changed else "")
 
-    def describe(self) -> dict[str, Any]:
-        """All that decides what this term computes, for telling one run from another."""
-        options = {field.name: lasting_repr(getattr(self.task, field.name)) for field in dataclasses.fields(self.task)}
-        if callable(schedule := self.task.weight_schedule):
-            # A closure's repr is the same whatever its numbers.
-            options["weight_schedule"] = repr(tuple((n, round(float(schedule(n)), 6)) for n in _SCHEDULE_PROBES))
-        options = {name: text for name, text in options.items() if name not in MIXING or getattr(self.task, name)}
-        return {"name": self.name, "weight": self.weight, "options": options, "code": code_digest(self.task)}
+
+def _equal(value: Any, default: Any) -> bool:
+    return value is default or (not hasattr(value, "shape") and value == default)
 
 
 def _is_polyline(points: Any) -> bool:

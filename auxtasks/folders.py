@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterator
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +11,17 @@ import filelock
 
 from auxtasks.errors import UsageError
 from auxtasks.output import to_json
+from auxtasks.provenance import package_versions, provenance
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
 _LOCK = ".lock"
 _PARTIAL = ".partial"
-_PACKAGES = ("auxtasks", "jax", "flax", "optax", "gymnasium", "ale-py", "numpy", "scipy")
 
-Differences = Callable[[Any, Any], list[str]]
+Conflicts = Callable[[Any], list[str]]
+
+
+__all__ = ["FORMAT", "claim", "read_manifest", "record_provenance", "replacing", "write_json"]
 
 
 def differences(stored: Any, asked: Any, path: str = "") -> list[str]:
@@ -36,12 +38,24 @@ def differences(stored: Any, asked: Any, path: str = "") -> list[str]:
 
 @contextlib.contextmanager
 def claim(
-    out: str | os.PathLike[str], kind: str, settings: dict[str, Any], conflicts: Differences = differences
+    out: str | os.PathLike[str],
+    kind: str,
+    settings: dict[str, Any] | Callable[[], dict[str, Any]],
+    conflicts: Conflicts | None = None,
 ) -> Iterator[Path]:
-    """Hold ``out`` for a run, if it is new, is empty, or already holds this very run."""
+    """Hold ``out`` for a run, if it is new, is empty, or already holds this very run.
+
+    Args:
+        settings: what ``run.json`` is to say of the run. If that is slow to find, it may be a function.
+        conflicts: from the stored settings, the ways in which that run is another one. By default, any difference.
+    """
     folder = Path(out).expanduser().resolve()
-    settings = json.loads(to_json(settings))
-    require_same_run(folder, kind, settings, conflicts)
+
+    def described() -> Any:
+        return json.loads(to_json(settings() if callable(settings) else settings))
+
+    conflicts = conflicts or (lambda stored: differences(stored, described()))
+    require_same_run(folder, kind, conflicts)
     lock = filelock.FileLock(folder / _LOCK, blocking=False)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -52,9 +66,10 @@ def claim(
         raise UsageError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from None
     try:
         # Again, since another process may have come and gone before we had the lock.
-        if require_same_run(folder, kind, settings, conflicts) != settings:
-            versions = {package: version(package) for package in _PACKAGES}
-            write_json(folder / MANIFEST, {"format": FORMAT, "kind": kind, "settings": settings, "versions": versions})
+        if require_same_run(folder, kind, conflicts) != (description := described()):
+            # A folder keeps the versions that it was begun with.
+            earlier = read_manifest(folder) if (folder / MANIFEST).exists() else {"versions": package_versions()}
+            write_json(folder / MANIFEST, earlier | {"format": FORMAT, "kind": kind, "settings": description})
         yield folder
     except Exception:
         # A run that failed with nothing to show must not keep its mended successor out.
@@ -65,9 +80,8 @@ def claim(
         lock.release()
 
 
-def require_same_run(folder: Path, kind: str, settings: Any, conflicts: Differences) -> Any:
-    """The settings of the run that a folder holds, or None if it is free. Raises if they conflict with these."""
-    settings = json.loads(to_json(settings))
+def require_same_run(folder: Path, kind: str, conflicts: Conflicts) -> Any:
+    """The settings of the run that a folder holds, or None if it is free. Raises if it holds another run."""
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give --out a new or empty folder.")
     if not (folder / MANIFEST).exists():
@@ -76,15 +90,35 @@ def require_same_run(folder: Path, kind: str, settings: Any, conflicts: Differen
             raise UsageError(f"{folder} holds files that are not a run's. Give --out a new or empty folder.")
         return None
     stored = read_manifest(folder)
-    found = (
-        [f"it was made by `{stored['kind']}`"] if stored["kind"] != kind else conflicts(stored["settings"], settings)
-    )
+    found = [f"it was made by `{stored['kind']}`"] if stored["kind"] != kind else conflicts(stored["settings"])
     if found:
         raise UsageError(
             f"{folder} holds a different run: {'; '.join(found)}. "
             "Choose another --out, or repeat that run's settings to go on with it."
         )
     return stored["settings"]
+
+
+def stored_settings(out: str | os.PathLike[str] | None, kind: str) -> Any:
+    """The settings of the run that ``out`` holds, or None unless it holds a run of this kind."""
+    if out is None or not (Path(out).expanduser() / MANIFEST).is_file():
+        return None
+    manifest = read_manifest(Path(out).expanduser().resolve())
+    return manifest["settings"] if manifest["kind"] == kind else None
+
+
+def record_provenance(folder: Path, from_step: int = 0) -> None:
+    """Record this process's package versions and device, unless they are those that last worked on the run."""
+    manifest = read_manifest(folder)
+    now = provenance()
+    if from_step == 0:
+        write_json(folder / MANIFEST, manifest | now | {"resumed_with": []})
+        return
+    resumptions = [each for each in manifest.get("resumed_with", []) if each["from_step"] < from_step]
+    last = resumptions[-1] if resumptions else manifest
+    if any(last.get(key) != value for key, value in now.items()):
+        resumptions.append({"from_step": from_step} | now)
+    write_json(folder / MANIFEST, manifest | {"resumed_with": resumptions})
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
@@ -105,10 +139,21 @@ def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of ``path`` only once it is whole."""
     partial = path.with_name(path.name + _PARTIAL)
     try:
-        yield partial
-        partial.replace(path)
+        with naming(path):
+            yield partial
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Name the file in any error from writing to it. The system's own error for a full disk names none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write {path}: {error.strerror or error}") from error
 
 
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:

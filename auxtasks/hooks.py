@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pluggy
 
 if TYPE_CHECKING:
     from auxtasks.cli import Command
-    from auxtasks.composition import Tasks
+    from auxtasks.host import Host
     from auxtasks.task import AuxTask
 
 hookspec = pluggy.HookspecMarker("auxtasks")
@@ -41,8 +41,8 @@ class _Hooks:
         raise NotImplementedError
 
     @hookspec
-    def auxtasks_hosts(self) -> dict[str, Callable[[Tasks], object]]:
-        """By a host's name, a function that sets tasks up on it. Found through ``auxtasks.commands``."""
+    def auxtasks_hosts(self) -> dict[str, Host]:
+        """Hosts by name. Each one runs tasks in a way of its own, such as one RL algorithm."""
         raise NotImplementedError
 
     @hookspec
@@ -86,19 +86,31 @@ class Plugins:
             _log.warning("plugin %s is broken and was left out: %s", name, self.broken[name])
 
     def collect(self, hook: str, base: type | None = None) -> list[tuple[str, str, Any]]:
-        """Call ``hook`` on each plugin, for ``(plugin, name, offer)`` triples: subclasses of ``base``, or callables."""
-        found, wanted = [], f"a subclass of {base.__name__}" if base else "a function or class"
+        """Call ``hook`` on each plugin, and return ``(plugin, name, entry)`` triples.
+
+        Each entry must be a subclass of ``base``, or an instance if that is a protocol, or else a callable.
+        """
+        found = []
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
             plugin = implementation.plugin_name
             try:
-                offers = implementation.function()
-                if not isinstance(offers, dict):
-                    raise TypeError(f"{hook} must return a dict by name, not {offers!r}")
-                for name, offer in offers.items():
-                    fits = isinstance(offer, type) and issubclass(offer, base) if base else callable(offer)
-                    if not (name.isidentifier() and fits):
-                        raise TypeError(f"{name!r}: {offer!r} must be an identifier and {wanted}")
-                found += [(plugin, name, offer) for name, offer in offers.items()]
+                entries = implementation.function()
+                if not isinstance(entries, dict):
+                    raise TypeError(f"{hook} must return a dict by name, not {entries!r}")
+                for name, entry in entries.items():
+                    _require_fit(name, entry, base)
+                found += [(plugin, name, entry) for name, entry in entries.items()]
             except Exception as error:
                 self.report(plugin, error)
         return found
+
+
+def _require_fit(name: str, entry: Any, base: type | None) -> None:
+    if base is None:
+        fits, wanted = callable(entry), "a function or class"
+    elif Protocol in base.__bases__:
+        fits, wanted = isinstance(entry, base) and not isinstance(entry, type), f"an instance of {base.__name__}"
+    else:
+        fits, wanted = isinstance(entry, type) and issubclass(entry, base), f"a subclass of {base.__name__}"
+    if not (name.isidentifier() and fits):
+        raise TypeError(f"{name!r}: {entry!r} must be an identifier and {wanted}")

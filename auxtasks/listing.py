@@ -5,8 +5,9 @@ from typing import Any
 
 from auxtasks.calls import options_of
 from auxtasks.composition import MIXING, Term
+from auxtasks.objective import can_be_main
 from auxtasks.registry import Catalogue, Registry
-from auxtasks.testing.bench import accepted_kinds
+from auxtasks.testing.synthetic import accepted_kinds
 
 Entry = dict[str, Any]
 
@@ -23,22 +24,29 @@ def tasks(registry: Registry) -> list[Entry]:
         except Exception:
             # It needs an option, or is broken, which `check` explains.
             kinds = None
-        hosts = kinds and sorted({"tabular" if kind == "tabular" else "dqn" for kind in kinds})
-        can_be_main = getattr(cls, "action_values", None) is not None
-        entries.append(_entry(registry.tasks, name) | {"hosts": hosts, "inputs": kinds, "can_be_main": can_be_main})
+        hosts = kinds and [name for name, host in registry.hosts.items() if set(host.inputs) & set(kinds)]
+        entries.append(
+            _entry(registry.tasks, name) | {"hosts": hosts, "inputs": kinds, "can_be_main": can_be_main(cls)}
+        )
     return entries
 
 
 def others(registry: Registry) -> dict[str, list[Entry]]:
     catalogues = (registry.encoders, registry.mdps, registry.metrics)
-    return {catalogue.kind: [_entry(catalogue, name) for name in catalogue] for catalogue in catalogues}
+    entries = {catalogue.kind: [_entry(catalogue, name) for name in catalogue] for catalogue in catalogues}
+    hosts = [{"name": name, "package": _package(registry.hosts, name), "options": {}} for name in registry.hosts]
+    return {"host": hosts} | entries
 
 
-def where(task: Entry) -> str:
+def where(task: Entry, registry: Registry) -> str:
+    """The hosts on which a task runs, with the kinds of input that it needs if it does not take them all."""
     if task["hosts"] is None:
         return "unknown"
-    deep = [kind for kind in task["inputs"] if kind != "tabular"]
-    hosts = [f"dqn ({deep[0]}s)" if host == "dqn" and len(deep) == 1 else host for host in task["hosts"]]
+    hosts = []
+    for name in task["hosts"]:
+        given = registry.hosts[name].inputs
+        accepted = [f"{kind}s" for kind in given if kind in task["inputs"]]
+        hosts.append(name if len(accepted) == len(given) else f"{name} ({', '.join(accepted)})")
     return ", ".join(hosts) + ("\nalso as --main" if task["can_be_main"] else "")
 
 
@@ -47,16 +55,21 @@ def options(entry: Entry) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in shown.items())
 
 
+def _package(catalogue: Catalogue, name: str) -> str:
+    plugin = catalogue.plugin_of(name)
+    return plugin.rpartition(" (")[0] if plugin.endswith(")") else plugin
+
+
 def _entry(catalogue: Catalogue, name: str) -> Entry:
-    offer, plugin = catalogue[name], catalogue.plugin_of(name)
-    summary = inspect.cleandoc(offer.__doc__ or "").partition("\n")[0]
+    entry = catalogue[name]
+    summary = inspect.cleandoc(entry.__doc__ or "").partition("\n")[0]
     given = _GIVEN.get(catalogue.kind, ())
-    defaults = {option: each.default for option, each in options_of(offer).items() if option not in given}
+    defaults = {option: each.default for option, each in options_of(entry).items() if option not in given}
     return {
         "name": name,
-        "package": plugin.rpartition(" (")[0] if plugin.endswith(")") else plugin,
-        "plugin": plugin,
+        "package": _package(catalogue, name),
+        "plugin": catalogue.plugin_of(name),
         # dataclasses write the signature where a class has no docstring.
-        "summary": "" if summary.startswith(f"{getattr(offer, '__name__', '')}(") else summary,
+        "summary": "" if summary.startswith(f"{getattr(entry, '__name__', '')}(") else summary,
         "options": {option: None if value is inspect.Parameter.empty else value for option, value in defaults.items()},
     }

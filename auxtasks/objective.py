@@ -1,4 +1,4 @@
-"""A weighted sum of tasks on one encoder: all that a host, or anyone's own loop, needs."""
+"""A weighted sum of tasks on one encoder, for a host or for anyone's own training loop."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from jax.lax import stop_gradient
 
 from auxtasks import balance
 from auxtasks.batch import Batch
-from auxtasks.blame import blame, checked_loss, checked_state
 from auxtasks.composition import Tasks, TasksLike
 from auxtasks.errors import UsageError, require_count
 from auxtasks.registry import Registry, resolve
@@ -23,6 +22,7 @@ from auxtasks.spec import Spec
 from auxtasks.spelling import require_no_misspelt_method
 from auxtasks.step import At, Step
 from auxtasks.task import AuxTask, PyTree
+from auxtasks.task_errors import checked_loss, checked_state, naming_task
 
 Encode = Callable[[PyTree, Array], Array | tuple[Array, Mapping[str, Array]]]
 
@@ -89,7 +89,7 @@ class Objective:
         self.main = next(iter(self.terms)) if acting else None
         for label, term in self.terms.items():
             require_count(f"the horizon of {label}", term.task.horizon, most=1000)
-            with blame(label, term):
+            with naming_task(label, term):
                 require_no_misspelt_method(type(term.task))
         self.horizon = max([spec.n_step, *(term.task.horizon for term in self.terms.values())])
         self._balance = balance.Balance.of(self.terms, self.main)
@@ -99,7 +99,7 @@ class Objective:
         heads, state, spec = {}, {}, self.spec
         for label, term in self.terms.items():
             params_key, state_key = jax.random.split(_key_for(label, key))
-            with blame(label, term):
+            with naming_task(label, term):
                 heads[label] = term.task.init(params_key, spec)
                 state[label] = term.task.init_state(state_key, spec, heads[label], encoder_params)
             if label == self.main:
@@ -117,7 +117,7 @@ class Objective:
         heads = dict(params["tasks"])
         for label, term in self.terms.items():
             if refresh := getattr(term.task, "refresh_params", None):
-                with blame(label, term):
+                with naming_task(label, term):
                     heads[label] = refresh(heads[label], state[label])
         return params | {"tasks": heads}
 
@@ -138,7 +138,7 @@ class Objective:
         if self.main is None:
             return self._policy.action_values(features)
         task: Any = self.terms[self.main].task
-        with blame(self.main, self.terms[self.main]):
+        with naming_task(self.main, self.terms[self.main]):
             return task.action_values(main_params, features)
 
     def _learned_policy(self, params: PyTree, features: Array, values: Array) -> Array:
@@ -254,7 +254,7 @@ class Objective:
         for label, step in self.steps(params, *arguments).items():
             term = self.terms[label]
             loss, metrics = self._task_loss(label, step, scales)
-            with blame(label, term):
+            with naming_task(label, term):
                 report.state[label] = stop_gradient(checked_state(step.state, _next_state(term.task, step)))
                 weight = term.weight_at(count)
             if term.task.weight_schedule is not None:
@@ -269,7 +269,7 @@ class Objective:
     def _task_loss(self, label: str, step: Step, scales: Mapping[str, Array]) -> tuple[Array, dict[str, Array]]:
         if label in scales:
             step = step.map_shared(lambda tree: balance.scale_gradient(tree, scales[label]))
-        with blame(label, self.terms[label]):
+        with naming_task(label, self.terms[label]):
             return checked_loss(self.terms[label].task.loss(step))
 
     def _gradients(self, scales: Mapping[str, Array], params: PyTree, *arguments: Any) -> dict[str, PyTree]:
@@ -302,14 +302,14 @@ class Objective:
         return {label: optax.tree.scale(term.weight_at(count), unweighted[label]) for label, term in self.terms.items()}
 
     def gradient_shares(self, params: PyTree, *args: Any, **kwargs: Any) -> dict[str, dict[str, Array]]:
-        """How hard each task pulls on the encoder. The arguments are those of ``loss``.
+        """Statistics of each task's gradient on the encoder. The arguments are those of ``loss``.
 
         For each label: the ``norm`` of its gradient, that norm's ``share`` of all the norms, and its
         ``cosine`` with the main task's gradient. The last two are 0 where there is no gradient.
         """
-        pulls = {label: grads["encoder"] for label, grads in self.gradients(params, *args, **kwargs).items()}
-        norms = {label: optax.tree.norm(pull) for label, pull in pulls.items()}
-        first = next(iter(pulls))
+        encoder_grads = {label: grads["encoder"] for label, grads in self.gradients(params, *args, **kwargs).items()}
+        norms = {label: optax.tree.norm(grad) for label, grad in encoder_grads.items()}
+        first = next(iter(encoder_grads))
 
         def ratio(part: Array, whole: Any) -> Array:
             return jnp.where(whole == 0, 0, part / whole)
@@ -318,16 +318,21 @@ class Objective:
             label: {
                 "norm": norms[label],
                 "share": ratio(norms[label], sum(norms.values())),
-                "cosine": ratio(optax.tree.vdot(pull, pulls[first]), norms[label] * norms[first]),
+                "cosine": ratio(optax.tree.vdot(grad, encoder_grads[first]), norms[label] * norms[first]),
             }
-            for label, pull in pulls.items()
+            for label, grad in encoder_grads.items()
         }
+
+
+def can_be_main(task_type: type[AuxTask]) -> bool:
+    """Whether an agent can act on a task of this class."""
+    return task_type.can_be_main and getattr(task_type, "action_values", None) is not None
 
 
 def main_task(main: TasksLike, registry: Registry | None = None) -> Tasks:
     """Resolve ``main``, and check that it is one task that an agent can act on."""
     tasks = resolve(main, registry)
-    if len(tasks) != 1 or getattr(tasks.terms[0].task, "action_values", None) is None:
+    if len(tasks) != 1 or not can_be_main(type(tasks.terms[0].task)):
         raise UsageError(
             f"{str(tasks)!r} cannot be the main task. That must be a single task that has action_values, "
             "such as q; add the others as auxiliary tasks."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import math
 import sys
@@ -13,6 +14,15 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 from tqdm import tqdm
+
+
+@dataclasses.dataclass(frozen=True)
+class Printout:
+    """What a command prints: ``data`` under ``--json``, and otherwise ``display``. It exits with ``status``."""
+
+    data: Any
+    display: Sequence[RenderableType]
+    status: int = 0
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -61,6 +71,10 @@ def show(parts: Iterable[RenderableType], file: IO[str]) -> None:
     console = Console(file=file, markup=False, highlight=False, emoji=False, width=None if file.isatty() else 160)
     for part in parts:
         console.print(part, soft_wrap=isinstance(part, str))
+
+
+def saved_in(folder: object) -> str:
+    return f"Saved in {folder}" if folder else "Nothing was saved. Give --out DIR to keep the numbers and a picture."
 
 
 def progress_bar(show: bool, **options: Any) -> tqdm:

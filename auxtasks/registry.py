@@ -1,4 +1,4 @@
-"""Find tasks, encoders, MDPs and metrics by name, in installed packages and in plugin files."""
+"""Find tasks, encoders, MDPs, metrics and hosts by name, in installed packages and in plugin files."""
 
 import functools
 import hashlib
@@ -15,12 +15,15 @@ import numpy as np
 from auxtasks.calls import construct, parse_sum
 from auxtasks.composition import Tasks, TasksLike, Term, snake_case
 from auxtasks.errors import UsageError, unknown
-from auxtasks.fingerprints import SOURCE
 from auxtasks.hooks import Plugins, hookimpl
+from auxtasks.host import Host
 from auxtasks.metrics import summary
 from auxtasks.task import AuxTask
 
 PathLike = str | os.PathLike[str]
+
+SOURCE = "__auxtasks_source__"
+"""Where a plugin file's module keeps the source that was run."""
 
 
 class Catalogue(Mapping[str, Any]):
@@ -28,29 +31,29 @@ class Catalogue(Mapping[str, Any]):
 
     def __init__(self, kind: str, plugins: Plugins, base: type | None = None) -> None:
         self.kind, self._broken = kind, plugins.broken
-        self._offers: dict[str, dict[str, Any]] = {}
-        for plugin, name, offer in plugins.collect(f"auxtasks_{kind.lower()}s", base):
-            self._offers.setdefault(name, {})[plugin] = offer
+        self._entries: dict[str, dict[str, Any]] = {}
+        for plugin, name, entry in plugins.collect(f"auxtasks_{kind.lower()}s", base):
+            self._entries.setdefault(name, {})[plugin] = entry
 
     def __iter__(self) -> Iterator[str]:
-        return iter(sorted(self._offers))
+        return iter(sorted(self._entries))
 
     def __len__(self) -> int:
-        return len(self._offers)
+        return len(self._entries)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._offers
+        return name in self._entries
 
     def __getitem__(self, name: str) -> Any:
         plugin = self.plugin_of(name)
-        return self._offers[name][plugin]
+        return self._entries[name][plugin]
 
     def plugin_of(self, name: str) -> str:
         """The plugin that provides a name."""
-        if name not in self._offers:
+        if name not in self._entries:
             causes = "".join(f"\nThe plugin {plugin} is broken: {why}" for plugin, why in self._broken.items())
-            raise UsageError(unknown(self.kind, name, self._offers) + causes)
-        plugin, *others = self._offers[name]
+            raise UsageError(unknown(self.kind, name, self._entries) + causes)
+        plugin, *others = self._entries[name]
         if others:
             raise UsageError(
                 f"the {self.kind} name {name!r} is taken by both {' and '.join([plugin, *others])}. "
@@ -60,7 +63,7 @@ class Catalogue(Mapping[str, Any]):
 
 
 class Registry:
-    """The tasks, encoders, MDPs and metrics of every installed plugin, and of the given plugin files.
+    """The tasks, encoders, MDPs, metrics and hosts of every installed plugin, and of the given plugin files.
 
     >>> str(Registry().parse("ensemble + 0.5*random_cumulants(heads=20)"))
     'ensemble + 0.5*random_cumulants(heads=20)'
@@ -83,7 +86,7 @@ class Registry:
 
     @functools.cached_property
     def encoders(self) -> Catalogue:
-        """For the DQN host's ``encoder``."""
+        """For a deep host's ``encoder``."""
         return Catalogue("encoder", self._plugins)
 
     @functools.cached_property
@@ -93,8 +96,13 @@ class Registry:
 
     @functools.cached_property
     def metrics(self) -> Catalogue:
-        """Both hosts measure their features by every one."""
+        """Every host measures its features by each of these."""
         return Catalogue("metric", self._plugins)
+
+    @functools.cached_property
+    def hosts(self) -> Catalogue:
+        """For ``--host``, and for a study's ``hosts``."""
+        return Catalogue("host", self._plugins, Host)
 
     def parse(self, spec: str) -> Tasks:
         """Build the tasks of a spec."""
@@ -141,16 +149,16 @@ def _load_file(file: Path, source: bytes) -> object:
     # One module for each version of a file, under a name that worker processes arrive at too.
     name = f"auxtasks_file_{re.sub(r'[^A-Za-z0-9]', '_', file.stem)}_"
     name += hashlib.sha256(os.fsencode(file) + source).hexdigest()[:12]
-    if name not in sys.modules:
-        module = sys.modules[name] = types.ModuleType(name)
-        module.__file__, vars(module)[SOURCE] = str(file), source
-        try:
-            # Not importlib: its bytecode cache misses an edit of equal length within one second.
-            exec(compile(source, file, "exec"), vars(module))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    module = sys.modules[name]
+    # It is run afresh for each registry, because it may read other files that have changed since the last time.
+    module = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = str(file)
+    vars(module)[SOURCE] = source
+    try:
+        # Not importlib: its bytecode cache misses an edit of equal length within one second.
+        exec(compile(source, file, "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
     if hasattr(module, "auxtasks_tasks"):
         return module
     classes = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, dataclass_transform
 
 from auxtasks.composition import Tasks
 
@@ -28,6 +28,7 @@ class AuxTask:
 
     Attributes:
         horizon: above 1, the host fills ``step.batch.future`` with this many steps.
+        can_be_main: set it to False if the task inherits ``action_values`` that are nothing to act on.
         weight_schedule: what multiplies the task's weight as training goes on: ``(update, factor)`` points
             that are joined by straight lines, or a function of the update count, such as an optax schedule.
         stop_gradient: the task trains its own parameters and not the encoder, as a control or a probe.
@@ -35,9 +36,16 @@ class AuxTask:
     """
 
     horizon = 1
+    can_be_main: ClassVar[bool] = True
     weight_schedule: tuple[tuple[float, float], ...] | Callable[[Any], Any] | None = None
     stop_gradient: bool = False
     gradient_share: float | None = None
+
+    def __new__(cls, *_: Any, **options: Any) -> Self:
+        task = super().__new__(cls)
+        # A stored run keeps its old defaults, so we must know which options were left to their defaults.
+        object.__setattr__(task, "_given_options", frozenset(options))
+        return task
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

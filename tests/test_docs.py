@@ -7,11 +7,11 @@ import shlex
 from pathlib import Path
 
 import pytest
+from auxtasks_benchmarks.entrants import entrants
 
 import auxtasks_plugins
 from auxtasks import Registry
 from auxtasks_benchmarks import load_study
-from auxtasks_benchmarks.entrants import entrants
 from auxtasks_hosts.dqn import Settings
 
 ROOT = Path(__file__).parents[1]

@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from auxtasks.batch import Batch
-from auxtasks.blame import NotScalar, StateDrift
 from auxtasks.errors import TaskError
 from auxtasks.task import PyTree
-from auxtasks.testing.bench import ROWS, Bench, Inputs
+from auxtasks.task_errors import NotScalar, StateDrift
+from auxtasks.testing.synthetic import ROWS, Inputs, SyntheticProblem
 from auxtasks.testing.tracing import Mark, marks_of_loss
 
 Finding = tuple[str, str]
@@ -24,50 +24,50 @@ _UPDATES = 3
 _jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
-def findings(bench: Bench) -> Iterator[Finding]:
+def findings(problem: SyntheticProblem) -> Iterator[Finding]:
     """Each failed check's name, with what it found. Raises ``Unsupported`` if the task does."""
     try:
-        trial = _Trial(bench)
+        compiled = _CompiledTask(problem)
     except TaskError as error:
-        yield _kind_of(error, bench), str(error)
+        yield _kind_of(error, problem), str(error)
         return
-    yield from trial.transformations()
-    if non_finite := next(trial.non_finite(), None):
+    yield from compiled.transformations()
+    if non_finite := next(compiled.non_finite(), None):
         yield non_finite
         return
-    marks = marks_of_loss(bench, trial.inputs)
-    if not trial.trains_encoder():
+    marks = marks_of_loss(problem, compiled.inputs)
+    if not compiled.trains_encoder():
         yield "gradient", "the loss sends no gradient to the encoder, so the task cannot change the representation."
     if Mark.LIVE_TARGET in marks and Mark.REUSED not in marks:
         yield (
             "target",
             "a gradient flows through the target, which pulls the next features towards the prediction.",
         )
-    if bench.tabular and Mark.NARROWED in marks:
+    if problem.tabular and Mark.NARROWED in marks:
         yield "float64", "the loss is cast to float32 on the way, which loses the precision that the flow relies on."
-    yield from trial.row_weights()
-    yield from trial.episode_ends(bootstraps=Mark.BOOTSTRAP in marks)
+    yield from compiled.row_weights()
+    yield from compiled.episode_ends(bootstraps=Mark.BOOTSTRAP in marks)
 
 
-def _kind_of(error: TaskError, bench: Bench) -> str:
+def _kind_of(error: TaskError, problem: SyntheticProblem) -> str:
     cause = error.__cause__
     if isinstance(cause, NotScalar | StateDrift):
         return "scalar" if isinstance(cause, NotScalar) else "state"
     if isinstance(cause, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
         return "jit"
-    return "float64" if bench.tabular and "float32" in str(cause) and "float64" in str(cause) else "runs"
+    return "float64" if problem.tabular and "float32" in str(cause) and "float64" in str(cause) else "runs"
 
 
-class _Trial:
+class _CompiledTask:
     """A task's compiled loss and gradient, at parameters that have moved off their initial values."""
 
-    def __init__(self, bench: Bench) -> None:
-        self._bench = bench
-        params, state = jax.device_get(_jit(bench.init)(jax.random.key(0)))
-        self._start = Inputs(params, state, bench.batch(1), jax.random.key(1), params, np.int32(0))
+    def __init__(self, problem: SyntheticProblem) -> None:
+        self._problem = problem
+        params, state = jax.device_get(_jit(problem.init)(jax.random.key(0)))
+        self._start = Inputs(params, state, problem.batch(1), jax.random.key(1), params, np.int32(0))
 
         def evaluate(inputs: Inputs) -> Any:
-            return jax.value_and_grad(lambda params: bench.loss(inputs._replace(params=params)), has_aux=True)(
+            return jax.value_and_grad(lambda params: problem.loss(inputs._replace(params=params)), has_aux=True)(
                 inputs.params
             )
 
@@ -76,7 +76,7 @@ class _Trial:
         self.inputs = self._start._replace(params=self._nudged(2), target=self._nudged(3), updates=np.int32(1000))
 
     def _nudged(self, seed: int) -> PyTree:
-        generator, own = np.random.default_rng(seed), self._bench.term.name
+        generator, own = np.random.default_rng(seed), self._problem.term.name
 
         def nudge(path: Any, leaf: np.ndarray, grad: np.ndarray) -> np.ndarray:
             # A task may keep constants, such as a support, among its parameters.
@@ -96,7 +96,7 @@ class _Trial:
 
     def transformations(self) -> Iterator[Finding]:
         def seeded(key: jax.Array) -> Any:
-            params, state = self._bench.init(key)
+            params, state = self._problem.init(key)
             return self._evaluate(self._start._replace(params=params, state=state, key=key, batch=batch))
 
         batch = jax.device_put(self._start.batch)
@@ -115,7 +115,7 @@ class _Trial:
             "on a batch in which every step is terminal": start._replace(batch=_terminal(batch)),
             "where a step changes nothing": start._replace(batch=_filled(batch, obs=batch.obs)),
         }
-        if not self._bench.tabular:
+        if not self._problem.tabular:
             cases["where the features are all zero, as they are once ReLUs die"] = start._replace(params=collapsed)
         for name, inputs in cases.items():
             for _ in range(_UPDATES):
@@ -134,21 +134,21 @@ class _Trial:
         return False
 
     def row_weights(self) -> Iterator[Finding]:
-        bench, batch = self._bench, self.inputs.batch
+        problem, batch = self._problem, self.inputs.batch
         kept = np.arange(ROWS) < ROWS // 2
         weight = np.where(kept, batch.weight, 0) / batch.weight[kept].sum()
-        padded, repadded = (bench.weighted(_blend(kept, batch, bench.batch(seed)), weight) for seed in (4, 5))
+        padded, repadded = (problem.weighted(_blend(kept, batch, problem.batch(seed)), weight) for seed in (4, 5))
         if self._differ({"batch": padded}, {"batch": repadded}):
             yield "weights", "rows of weight 0 change the loss, so it is wrong wherever rows differ in probability."
         elif not self._differ({}, {"key": jax.random.key(6)}):
             # Only without noise, since the two halves of a row would draw different numbers.
             rows = np.arange(ROWS) % (ROWS // 2)
-            halved = bench.weighted(jax.tree.map(lambda x: x[rows], batch), weight[rows] * np.where(kept, 0.3, 0.7))
+            halved = problem.weighted(jax.tree.map(lambda x: x[rows], batch), weight[rows] * np.where(kept, 0.3, 0.7))
             if self._differ({"batch": padded}, {"batch": halved}):
                 yield "weights", "splitting a row in two, and sharing its weight out, changes the loss."
 
     def episode_ends(self, bootstraps: bool) -> Iterator[Finding]:
-        batch, other = self.inputs.batch, self._bench.batch(7)
+        batch, other = self.inputs.batch, self._problem.batch(7)
         ended = _terminal(batch)
         if bootstraps:
             heads = self.inputs.target | {"tasks": self._nudged(8)["tasks"]}

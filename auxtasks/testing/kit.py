@@ -4,12 +4,11 @@ from collections.abc import Collection
 
 from auxtasks.composition import Tasks, TasksLike, Term
 from auxtasks.errors import RunFailed, Unsupported, UsageError, unknown
-from auxtasks.hooks import Plugins
 from auxtasks.output import progress_bar
 from auxtasks.registry import Registry, resolve
-from auxtasks.testing.bench import KINDS, Bench, precision_of
 from auxtasks.testing.checks import findings
 from auxtasks.testing.findings import CHECKS, CheckFailed, Examination, Problem
+from auxtasks.testing.synthetic import KINDS, SyntheticProblem, precision_of
 
 
 def check_task(task: TasksLike, *, skip: Collection[str] = (), registry: Registry | None = None) -> None:
@@ -30,13 +29,15 @@ def examine(
 ) -> list[Examination]:
     """What ``check_task`` finds, for each task in a sum."""
     skip = [skip] if isinstance(skip, str) else skip
-    for name in set(skip) - CHECKS.keys():
-        raise UsageError(unknown("check", name, CHECKS))
+    for name in skip:
+        if name not in CHECKS:
+            raise UsageError(unknown("check", name, CHECKS))
+    registry = registry or Registry()
     terms = progress_bar(progress, iterable=resolve(tasks, registry).terms, desc="checking", unit="task", leave=False)
-    return [_examine(term, skip) for term in terms]
+    return [_examine(term, skip, registry) for term in terms]
 
 
-def _examine(term: Term, skip: Collection[str]) -> Examination:
+def _examine(term: Term, skip: Collection[str], registry: Registry) -> Examination:
     tried, unsupported, problems = [], {}, dict[str, Problem]()
 
     def note(check: str, found: str, where: str) -> None:
@@ -48,7 +49,7 @@ def _examine(term: Term, skip: Collection[str]) -> Examination:
         where = f"{kind} inputs"
         try:
             with precision_of(kind):
-                for check, found in findings(Bench(term, kind)):
+                for check, found in findings(SyntheticProblem(term, kind)):
                     note(check, found, where)
             tried.append(where)
         except Unsupported as reason:
@@ -58,10 +59,11 @@ def _examine(term: Term, skip: Collection[str]) -> Examination:
     if len(unsupported) == len(KINDS):
         note("runs", "it raises Unsupported on every kind of input.", "all inputs")
     # A host would only repeat what has been found.
-    for _, host, set_up in [] if problems else Plugins("auxtasks.commands").collect("auxtasks_hosts"):
-        where = f"the {host} host"
+    hosts = {} if problems else registry.hosts
+    for name, host in hosts.items():
+        where = f"the {name} host"
         try:
-            set_up(Tasks((term,)))
+            host.check(Tasks((term,)), registry)
             tried.append(where)
         except Unsupported as reason:
             unsupported[where] = str(reason)

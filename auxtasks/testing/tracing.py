@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from auxtasks.testing.bench import FEATURES_MARK, Bench, Inputs
+from auxtasks.testing.synthetic import FEATURES_MARK, Inputs, SyntheticProblem
 
 
 class Mark(enum.Flag):
@@ -53,7 +53,7 @@ _KEEPS_DISCOUNT = ("mul", "neg", "select_n", "broadcast_in_dim", "reshape", "squ
 _MAKES_LOGITS = ("exp", "logistic")
 
 
-def marks_of_loss(bench: Bench, inputs: Inputs) -> Mark:
+def marks_of_loss(problem: SyntheticProblem, inputs: Inputs) -> Mark:
     def marked(tree: Any, mark: Mark) -> Any:
         return jax.tree.map(lambda _: mark, tree)
 
@@ -67,7 +67,7 @@ def marks_of_loss(bench: Bench, inputs: Inputs) -> Mark:
         target=blank.target | {"tasks": marked(inputs.target["tasks"], Mark.HEAD)},
         batch=dataclasses.replace(blank.batch, obs=Mark.OBS, next_obs=Mark.NEXT_OBS, reward=Mark.REWARD, future=future),
     )
-    program = jax.make_jaxpr(lambda inputs: bench.loss(inputs)[0])(inputs)
+    program = jax.make_jaxpr(lambda inputs: problem.loss(inputs)[0])(inputs)
     return _through(program.jaxpr, jax.tree.leaves(marks))[0]
 
 

@@ -28,11 +28,12 @@ AGENT_SETTINGS: dict[str, dict[str, Any]] = {"qr_dqn": {"learning_rate": 5e-5, "
 """The settings that an agent changes. QR-DQN's are those of Adam in Dopamine's ``quantile.gin``."""
 
 
-def preset(game: str, agent: str, settings: Settings | None = None) -> dict[str, Any]:
+def preset(game: str, agent: str, settings: Settings | dict[str, Any] | None = None) -> dict[str, Any]:
     """The arguments of ``train`` for an agent on a game: ``train(**preset("pong", "ddqn_rc"), steps=...)``."""
     for kind, name, known in (("game", game, GAMES), ("agent", agent, AGENTS)):
         if name not in known:
             raise UsageError(unknown(kind, name, known))
     (env, changes), (main, tasks) = GAMES[game], AGENTS[agent]
-    changes = changes | AGENT_SETTINGS.get(agent, {}) | (settings or Settings()).given()
+    given = settings.given() if isinstance(settings, Settings) else settings or {}
+    changes = changes | AGENT_SETTINGS.get(agent, {}) | given
     return {"env": env, "main": main, "tasks": tasks, "settings": Settings(**changes)}

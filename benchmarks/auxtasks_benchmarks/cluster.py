@@ -2,15 +2,19 @@
 
 import contextlib
 import logging
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, Executor
 from typing import Any
 
-from auxtasks import UsageError
+from auxtasks import UsageError, memory
+from auxtasks_benchmarks.workers import PROCESS_BYTES
 
 _CONNECT_SECONDS = 10
 _POLL_SECONDS = 1.0
+# Dask kills a worker that passes this share of its limit.
+_FATAL_SHARE = 0.95
 _log = logging.getLogger("auxtasks")
 
 
@@ -32,6 +36,19 @@ def connect(address: str) -> Iterator[Executor]:
             yield client.get_executor(pure=False)
         finally:
             closing.set()
+
+
+def require_worker_memory(run_bytes: int) -> None:
+    """Refuse a run now, if the Dask worker that this is called on would be killed once the run had grown."""
+    distributed = sys.modules.get("distributed")
+    try:
+        limit = distributed and distributed.get_worker().memory_manager.memory_limit
+    except ValueError:
+        # This process is some other executor's.
+        return
+    if limit:
+        advice = "That is the Dask worker's own limit. Start the worker with --memory-limit 0, or with a higher one."
+        memory.require_room("this run", run_bytes + PROCESS_BYTES, int(_FATAL_SHARE * limit), advice)
 
 
 def _explain_waiting(client: Any, address: str, closing: threading.Event) -> None:

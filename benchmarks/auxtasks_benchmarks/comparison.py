@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from auxtasks import HostMetrics
 from auxtasks_benchmarks import statistics
-from auxtasks_benchmarks.runs import Cell, Run
+from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.standings import EnvScores, Standing, standings
 from auxtasks_benchmarks.statistics import Estimate, estimate
-
-PLAN = "plan.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +26,15 @@ class Comparison:
     """
 
     name: str
-    cells: list[Cell]
+    hosts: Mapping[str, HostMetrics]
+    variants: list[Variant]
     runs: list[Run]
     notes: list[str]
     out: Path | None = None
 
     @functools.cached_property
     def _runs(self) -> dict[Any, list[Run]]:
-        grouped: dict[Any, list[Run]] = {cell.key: [] for cell in self.cells}
+        grouped: dict[Any, list[Run]] = {cell.key: [] for cell in self.variants}
         for run in self.runs:
             grouped[run.host, run.env, run.task].append(run)
         return grouped
@@ -44,13 +44,13 @@ class Comparison:
         return [run for run in self._runs.get((host, env, task), []) if run.status == status]
 
     @functools.cached_property
-    def _layout(self) -> dict[str, dict[str, dict[str, Cell]]]:
-        layout: dict[str, dict[str, dict[str, Cell]]] = {"tabular": {}, "dqn": {}}
-        for cell in self.cells:
+    def _layout(self) -> dict[str, dict[str, dict[str, Variant]]]:
+        layout: dict[str, dict[str, dict[str, Variant]]] = {"tabular": {}, "dqn": {}}
+        for cell in self.variants:
             layout[cell.host].setdefault(cell.env, {})[cell.name] = cell
         return layout
 
-    def by_env(self, host: str) -> dict[str, dict[str, Cell]]:
+    def by_env(self, host: str) -> dict[str, dict[str, Variant]]:
         """A host's cells by env, then by contender."""
         return self._layout[host]
 
@@ -92,12 +92,12 @@ class Comparison:
     def standings(self) -> dict[str, Standing]:
         """By name, for the DQN host."""
         agents: dict[str, dict[str, EnvScores]] = {}
-        for cell in self.cells:
+        for cell in self.variants:
             if cell.host == "dqn":
                 agents.setdefault(cell.name, {})[cell.env] = self._scores(cell)
         return standings(agents)
 
-    def _scores(self, cell: Cell) -> EnvScores:
+    def _scores(self, cell: Variant) -> EnvScores:
         return EnvScores(
             against=cell.against,
             seeds=[run.seed for run in self.runs_of(*cell.key)],

@@ -1,35 +1,31 @@
-"""Compare tasks with a baseline, on both hosts, over seeds."""
+"""Compare tasks with a baseline, on any hosts, over seeds."""
 
 from __future__ import annotations
 
 import concurrent.futures
 import contextlib
-import dataclasses
-import functools
+import logging
 import os
-import queue
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
-from auxtasks import Registry, TasksLike, UsageError
+from auxtasks import HostSettings, Registry, TasksLike, UsageError
 from auxtasks.errors import require_count
-from auxtasks.folders import MANIFEST, claim, differences, require_same_run, write_json
+from auxtasks.folders import claim, require_same_run, stored_settings
 from auxtasks.output import progress_bar
-from auxtasks_benchmarks import cluster
-from auxtasks_benchmarks.comparison import PLAN, Comparison
-from auxtasks_benchmarks.jobs import Job, work
-from auxtasks_benchmarks.plan import Plan, plan
-from auxtasks_benchmarks.recipes import Runner
+from auxtasks_benchmarks import cluster, execution, storage
+from auxtasks_benchmarks.comparison import Comparison
+from auxtasks_benchmarks.plan import Key, Plan, plan
 from auxtasks_benchmarks.reports import save_results
-from auxtasks_benchmarks.runs import Cell, Run
+from auxtasks_benchmarks.runs import Run
 from auxtasks_benchmarks.study import Contender, Env, Study
-from auxtasks_benchmarks.workers import LocalExecutor, default_workers
-from auxtasks_hosts.dqn import Settings
+from auxtasks_benchmarks.workers import default_workers
 
-Wanted = list[tuple[Cell, int]]
+Finished = dict[tuple[Key, int], Run]
+
+_BAR = "{l_bar}{bar}| {n:.0f}/{total:.0f} runs [{elapsed}<{remaining}]"
+_log = logging.getLogger("auxtasks")
 
 
 def compare(
@@ -39,7 +35,8 @@ def compare(
     seeds: int | Sequence[int] | None = None,
     steps: int | None = None,
     main: TasksLike | None = None,
-    settings: Settings | None = None,
+    hosts: Sequence[str] | None = None,
+    settings: HostSettings | Mapping[str, Any] | None = None,
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: str | concurrent.futures.Executor | None = None,
@@ -50,7 +47,7 @@ def compare(
 
     Args:
         study: a ``Study``, or just its contenders.
-        envs, seeds, steps, main, settings: these take the place of the study's own.
+        envs, seeds, steps, main, hosts, settings: these take the place of the study's own.
         out: a folder for the runs, the results and the report. Runs finished there are not repeated, so the
             same call resumes, and one with more contenders, envs or seeds runs only what is new.
         workers: the number of local processes; by default one a core, as far as memory allows.
@@ -61,44 +58,23 @@ def compare(
         raise UsageError("workers counts local processes, and a scheduler has its own. Give one of the two.")
     if not isinstance(study, Study):
         study = Study() if study is None else Study(contenders=study)  # type: ignore[arg-type]
-    study = study.overridden(settings, envs=envs, seeds=seeds, steps=steps, main=main)
+    study = study.overridden(settings, envs=envs, seeds=seeds, steps=steps, main=main, hosts=hosts)
     registry = registry or Registry()
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(cluster.connect(scheduler)) if isinstance(scheduler, str) else scheduler
-        planned = plan(study, registry, progress, local=executor is None)
-        folder = None if out is None else stack.enter_context(claim(out, "compare", _asked(planned), _conflicts))
-        if folder:
-            cells = list(map(dataclasses.asdict, planned.cells))
-            write_json(
-                folder / PLAN, {"name": study.name, "seeds": study.seed_list, "notes": planned.notes, "cells": cells}
-            )
+        stored = _stored_contents(out)
+        planned = plan(study, registry, stored, progress, local=executor is None)
+        folder = None
+        if out is not None:
+            folder = stack.enter_context(claim(out, "compare", _outline(planned), lambda _: _conflicts(planned)))
+            if _stored_contents(out) != stored:
+                raise UsageError(f"another process changed {folder} while this study was being checked. Run it again.")
+            _store_plan(planned, folder)
         runs = _finished(planned, folder)
-        # The long DQN runs go first, so that the short flows fill the gaps at the end.
-        left = [
-            (cell, seed)
-            for cell in sorted(planned.cells, key=lambda cell: cell.host)
-            for seed in study.seed_list
-            if (cell.key, seed) not in runs
-        ]
-        bar_format = "{l_bar}{bar}| {n:.0f}/{total:.0f} runs [{elapsed}<{remaining}]"
-        with progress_bar(progress, total=len(left) + 1e-6, bar_format=bar_format, smoothing=0) as bar:
-            workers = min(workers or default_workers(planned.replay_bytes), len(left))
-            ended = len(runs)
-
-            def show(under_way: float) -> None:
-                bar.update(max(min(len(runs) - ended + under_way, len(left)) - bar.n, 0))
-
-            if executor is None and workers <= 1:
-                arrivals = _in_process(planned, left, folder, registry, show)
-            else:
-                arrivals = _on_workers(planned, left, folder, registry, executor or workers, show)
-            for cell, run in stack.enter_context(contextlib.closing(arrivals)):
-                runs[cell.key, run.seed] = run
-                if folder:
-                    cell.store(folder, run)
-                show(0)
-        ordered = [runs[cell.key, seed] for cell in planned.cells for seed in study.seed_list]
-        comparison = Comparison(study.name, planned.cells, ordered, planned.notes, folder)
+        _run_the_rest(planned, runs, folder, registry, executor or workers, progress)
+        contents = planned.contents
+        ordered = [runs[variant.key, seed] for variant in contents.variants for seed in contents.seeds]
+        comparison = Comparison(study.name, contents.hosts, contents.variants, ordered, contents.notes, folder)
         if folder:
             save_results(comparison, progress)
     return comparison
@@ -107,92 +83,92 @@ def compare(
 def dry_run(
     study: Study, *, out: str | os.PathLike[str] | None = None, registry: Registry | None = None, local: bool = True
 ) -> tuple[list[dict[str, Any]], list[str]]:
-    """Check a study and write nothing, for its runs, each ``finished`` or ``pending``, and its notes."""
-    planned, folder = plan(study, registry or Registry(), local=local), None
-    if out is not None:
-        folder = Path(out).expanduser().resolve()
-        require_same_run(folder, "compare", _asked(planned), _conflicts)
-    finished = _finished(planned, folder if folder and (folder / MANIFEST).exists() else None)
-    return [
-        {"host": cell.host, "env": cell.env, "task": cell.name, "seed": seed, "steps": cell.steps or None}
-        | {"status": "finished" if (cell.key, seed) in finished else "pending"}
-        for cell in planned.cells
+    """Check a study and write nothing. Returns its runs, each ``finished`` or ``pending``, and its notes."""
+    planned = plan(study, registry or Registry(), _stored_contents(out), local=local)
+    folder = None if out is None else Path(out).expanduser().resolve()
+    if folder:
+        require_same_run(folder, "compare", lambda _: _conflicts(planned))
+    finished = _finished(planned, folder)
+    runs = [
+        {"host": variant.host, "env": variant.env, "task": variant.name, "seed": seed, "steps": variant.steps or None}
+        | {"status": "finished" if (variant.key, seed) in finished else "pending"}
+        for variant in planned.contents.variants
         for seed in study.seed_list
-    ], planned.notes
+    ]
+    return runs, planned.contents.notes
 
 
-def _asked(planned: Plan) -> dict[str, Any]:
-    """What a folder's study must keep. The tasks' code is left out, since editing it makes new runs."""
-    cells = {
-        f"{cell.name} on {cell.env} ({cell.host})": {
-            "steps": cell.steps,
-            "agent": cell.description.get("agent"),
-            "tasks": str(planned.recipes[cell.key].main + planned.recipes[cell.key].tasks),
-        }
-        for cell in planned.cells
-    }
-    return {"seeds": planned.study.seed_list, "cells": cells}
+def _stored_contents(out: str | os.PathLike[str] | None) -> storage.Contents:
+    if out is None or stored_settings(out, "compare") is None:
+        return storage.Contents()
+    folder = Path(out).expanduser().resolve()
+    is_new = not (folder / storage.PLAN).exists() and not any(folder.glob("*/*/seed*"))
+    return storage.Contents() if is_new else storage.read_contents(folder)
 
 
-def _conflicts(stored: Any, asked: Any) -> list[str]:
-    """A study may grow in its folder, but not lose runs or change what they mean."""
-    found = [f"it also has seed {seed}" for seed in sorted({*stored["seeds"]} - {*asked["seeds"]})[:1]]
-    for name, cell in stored["cells"].items():
-        if name not in asked["cells"]:
-            found.append(f"it also has {name}")
-        found += differences(cell, asked["cells"].get(name, cell))
-    return list(dict.fromkeys(found))[:5]
+def _outline(planned: Plan) -> dict[str, Any]:
+    """What ``run.json`` says of a study. The details are in its plan."""
+    return {"seeds": planned.contents.seeds, "variants": [variant.key for variant in planned.contents.variants]}
 
 
-def _finished(planned: Plan, folder: Path | None) -> dict[Any, Run]:
-    stored = (
-        (cell, folder and cell.stored(folder, seed)) for cell in planned.cells for seed in planned.study.seed_list
-    )
-    return {(cell.key, run.seed): run for cell, run in stored if run and run.status == "ok"}
+def _conflicts(planned: Plan) -> list[str]:
+    return list(dict.fromkeys(planned.conflicts))[:5]
 
 
-def _in_process(
-    planned: Plan, left: Wanted, folder: Path | None, registry: Registry, show: Callable[[float], None]
-) -> Generator[tuple[Cell, Run], None, None]:
-    cells = {cell.key: cell for cell in planned.cells}
-    runner = functools.lru_cache(1)(lambda key: Runner(cells[key], planned.recipes[key], registry))
-    for cell, seed in left:
-        yield cell, runner(cell.key).run(seed, folder, show)
+def _store_plan(planned: Plan, folder: Path) -> None:
+    for variant in planned.contents.variants:
+        # After an upgrade, the stored runs take today's fingerprints, against which any later edit shows exactly.
+        if variant.key in planned.resumed and (folder / variant.folder).exists():
+            storage.write_fingerprints(folder, variant, planned.identities[variant.key].description()["fingerprints"])
+    storage.write_contents(folder, planned.contents)
 
 
-def _on_workers(
+def _finished(planned: Plan, folder: Path | None) -> Finished:
+    finished = {}
+    for variant in planned.contents.variants:
+        for seed in planned.contents.seeds:
+            run = folder and storage.read_run(folder, variant, seed)
+            if run and run.status == "ok":
+                finished[variant.key, seed] = run
+    return finished
+
+
+def _run_the_rest(
     planned: Plan,
-    left: Wanted,
+    runs: Finished,
     folder: Path | None,
     registry: Registry,
-    workers: int | concurrent.futures.Executor,
-    show: Callable[[float], None],
-) -> Generator[tuple[Cell, Run], None, None]:
-    local = LocalExecutor(workers) if isinstance(workers, int) else None
-    executor: Any = local or workers
-    jobs: dict[Any, Job] = {}
-    pending, ended = {}, queue.SimpleQueue[concurrent.futures.Future[Run]]()
-    try:
-        for cell, seed in left:
-            if cell.key not in jobs:
-                recipe = cloudpickle.dumps(planned.recipes[cell.key])
-                jobs[cell.key] = Job(cell, recipe, registry.sources, folder if local else None)
-            future = executor.submit(work, jobs[cell.key], seed)
-            pending[future] = cell, seed
-            future.add_done_callback(ended.put)
-        while pending:
-            show(local.under_way() if local else 0)
-            with contextlib.suppress(queue.Empty):
-                future = ended.get(timeout=0.2)
-                cell, seed = pending.pop(future)
-                error = (
-                    concurrent.futures.CancelledError("the cluster went away")
-                    if future.cancelled()
-                    else future.exception()
-                )
-                yield cell, cell.failed(seed, error) if error else future.result()
-    finally:
-        if local:
-            local.shutdown(cancel_futures=bool(pending))
-        for future in pending:
-            future.cancel()
+    workers: int | concurrent.futures.Executor | None,
+    progress: bool,
+) -> None:
+    """Add to ``runs`` every run that it lacks, and store each one as it ends."""
+    # The long runs go first, so that the short ones fill the gaps at the end.
+    variants = sorted(planned.contents.variants, key=lambda variant: -variant.steps)
+    pending = [(each, seed) for each in variants for seed in planned.contents.seeds if (each.key, seed) not in runs]
+    if not isinstance(workers, concurrent.futures.Executor):
+        workers = min(workers or default_workers(planned.memory_bytes), len(pending))
+    finished_before = len(runs)
+    fingerprinted, warned = set[Key](), set[str]()
+    with progress_bar(progress, total=len(pending) + 1e-6, bar_format=_BAR, smoothing=0) as bar:
+
+        def show(under_way: float) -> None:
+            done = min(len(runs) - finished_before + under_way, len(pending))
+            bar.update(max(done - bar.n, 0))
+
+        if isinstance(workers, int) and workers <= 1:
+            arrivals = execution.in_this_process(planned, pending, folder, show)
+        else:
+            arrivals = execution.on_workers(planned, pending, folder, show, registry, workers)
+        with contextlib.closing(arrivals):
+            for variant, run, fingerprints in arrivals:
+                runs[variant.key, run.seed] = run
+                if folder and fingerprints and variant.key not in fingerprinted:
+                    storage.write_fingerprints(folder, variant, fingerprints)
+                    fingerprinted.add(variant.key)
+                if folder:
+                    storage.write_run(folder, variant, run)
+                for warning in run.warnings or ():
+                    if warning not in warned:
+                        warned.add(warning)
+                        _log.warning("%s on %s: %s", variant.name, variant.env, warning)
+                show(0)

@@ -5,46 +5,129 @@ This module must not import jax at the top: a local worker has to be pinned befo
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import logging
+import shutil
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 
 import cloudpickle
+import platformdirs
 
-from auxtasks import RunFailed
-from auxtasks_benchmarks.runs import Cell, Run
+from auxtasks.errors import RunFailed
+from auxtasks.host import Experiment, SeedResult
+from auxtasks.identity.descriptions import Description
+from auxtasks.identity.digests import digest, file_digest
+from auxtasks.provenance import provenance
+from auxtasks_benchmarks.cluster import require_worker_memory
+from auxtasks_benchmarks.runs import Run, Variant
+from auxtasks_benchmarks.storage import PLAN, seed_folder
+
+Progress = Callable[[float], None]
 
 _kept = threading.local()
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Job:
-    """A cell, for ``work`` to run.
+    """A variant, for ``work`` to run.
 
     Attributes:
-        recipe: pickled apart, since its tasks' classes exist only once the plugins are loaded.
+        config: pickled apart, since its tasks' classes exist only once the plugins are loaded.
         plugins: the source of each plugin file, by its path on the machine that sent it.
-        folder: where to keep checkpoints, if the worker shares that machine's disk.
+        folder: the study's folder on that machine, if it has one.
+        mark: a digest of the plan in that folder, by which a worker knows that it sees the same folder.
+        remote: the worker may be on another machine.
     """
 
-    cell: Cell
-    recipe: bytes
+    variant: Variant
+    config: bytes
     plugins: dict[Path, bytes]
     folder: Path | None
+    mark: str
+    remote: bool
     release: str = dataclasses.field(default_factory=lambda: version("auxtasks"))
 
 
-def work(job: Job, seed: int, report: Callable[[float], None] = lambda _: None) -> Run:
-    """Run one seed. A thread keeps its last cell's compiled programs, for that cell's next seed."""
+def work(job: Job, seed: int, progress: Progress = lambda _: None) -> tuple[Run, Description]:
+    """Run one seed on a worker, for its result and the fingerprints of the code that made it."""
+    # A thread keeps its last variant's compiled programs, for that variant's next seed.
+    if getattr(_kept, "job", None) != job:
+        _kept.job = _kept.experiment = None
+        _kept.experiment = _prepare(job)
+        _kept.job = job
+    with _checkpoint_folder(job, seed) as folder:
+        run = run_seed(job.variant, _kept.experiment, seed, folder, progress)
+    return run, _kept.experiment.describe().description(with_numbers=bool(job.folder))["fingerprints"]
+
+
+def _prepare(job: Job) -> Experiment:
     from auxtasks import Registry
-    from auxtasks_benchmarks.recipes import Runner
 
     if job.release != version("auxtasks"):
         raise RunFailed(f"the worker has auxtasks {version('auxtasks')}, and the study was sent by {job.release}")
-    if getattr(_kept, "job", None) != job:
-        _kept.job = _kept.runner = None
-        registry = Registry(job.plugins)
-        _kept.job, _kept.runner = job, Runner(job.cell, cloudpickle.loads(job.recipe), registry)
-    return _kept.runner.run(seed, job.folder, report)
+    registry = Registry(job.plugins)
+    experiment = registry.hosts[job.variant.host].prepare(cloudpickle.loads(job.config), registry)
+    if changes := experiment.describe().changes_since(job.variant.description):
+        raise RunFailed(
+            f"the worker's code is not the code that the study was started with: {'; '.join(changes)}. "
+            "If you have edited a module, restart the notebook or the worker that still holds its old version. "
+            "Otherwise, look for random numbers that are drawn without a seed."
+        )
+    if job.remote:
+        experiment.require_room()
+        require_worker_memory(experiment.overview().memory_bytes)
+    return experiment
+
+
+@contextlib.contextmanager
+def _checkpoint_folder(job: Job, seed: int) -> Iterator[Path | None]:
+    """The study's own folder if the worker can see it, or else one on the worker's disk until the run ends."""
+    if job.folder and (not job.remote or _sees_the_folder(job.folder, job.mark)):
+        yield seed_folder(job.folder, job.variant, seed)
+    elif job.remote:
+        name = digest(str(job.folder or job.mark), job.variant.folder, seed)
+        folder = platformdirs.user_cache_path("auxtasks") / "checkpoints" / name
+        yield folder
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        yield None
+
+
+def _sees_the_folder(folder: Path, mark: str) -> bool:
+    try:
+        return file_digest(folder / PLAN) == mark
+    except OSError:
+        return False
+
+
+def run_seed(variant: Variant, experiment: Experiment, seed: int, folder: Path | None, progress: Progress) -> Run:
+    """Run one seed in this process. Any exception becomes a failed run."""
+    with _collected_warnings() as warnings:
+        try:
+            (result,) = experiment.run([seed], {seed: folder} if folder else {}, progress)
+        except Exception as error:
+            result = SeedResult(seed=seed, error=error)
+    return variant.run(result, warnings=warnings or None, **provenance())
+
+
+@contextlib.contextmanager
+def _collected_warnings() -> Iterator[list[str]]:
+    """Collect what this thread logs, which would otherwise be lost on a worker."""
+    warnings: list[str] = []
+    thread = threading.get_ident()
+
+    def collect(record: logging.LogRecord) -> bool:
+        if record.thread == thread:
+            warnings.append(record.getMessage())
+        return record.thread != thread
+
+    logger = logging.getLogger("auxtasks")
+    logger.addFilter(collect)
+    try:
+        yield warnings
+    finally:
+        logger.removeFilter(collect)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from auxtasks_benchmarks.comparison import Comparison
-from auxtasks_benchmarks.runs import Cell
+from auxtasks_benchmarks.runs import Variant
 from auxtasks_benchmarks.standings import Standing
 
 Key = tuple[str, str, str]
@@ -28,13 +28,13 @@ def failure_marks(comparison: Comparison, keys: Iterable[Key], whose: str = "") 
     return [f"{failed} of {runs} failed"] if failed else []
 
 
-def cell_marks(comparison: Comparison, cell: Cell) -> list[str]:
+def cell_marks(comparison: Comparison, cell: Variant) -> list[str]:
     """For numbers about one agent on one env."""
     marks = ["baseline"] if cell.baseline else []
     return marks + failure_marks(comparison, [cell.key])
 
 
-def baseline_marks(comparison: Comparison, cells: Iterable[Cell]) -> list[str]:
+def baseline_marks(comparison: Comparison, cells: Iterable[Variant]) -> list[str]:
     """For numbers that hold some cells against their baselines."""
     keys = [(cell.host, cell.env, cell.against) for cell in cells if not cell.baseline]
     return failure_marks(comparison, keys, "baseline")

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import collections
 import dataclasses
-import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from auxtasks import UsageError
+from auxtasks import HostMetrics, UsageError
 from auxtasks.folders import read_manifest
-from auxtasks_benchmarks.comparison import PLAN, Comparison
-from auxtasks_benchmarks.runs import Cell, digest, setting_of, training_outcome
-from auxtasks_benchmarks.scores import reference_scores
+from auxtasks.identity.format1 import upgraded
+from auxtasks.identity.pooling import is_baseline_of, same_problem, same_run
+from auxtasks_benchmarks import storage
+from auxtasks_benchmarks.comparison import Comparison
+from auxtasks_benchmarks.runs import Run, Variant
+from auxtasks_hosts.training.results import read_training
 
 
 def load_comparison(*folders: str | os.PathLike[str]) -> Comparison:
@@ -33,7 +36,7 @@ def _read(folder: Path) -> Comparison:
     if manifest["kind"] not in ("compare", "train"):
         raise UsageError(f"{folder} was made by `{manifest['kind']}`. Give folders that `compare` or `train` wrote.")
     try:
-        return _study(folder) if manifest["kind"] == "compare" else _training(folder, manifest["settings"])
+        return _study(folder) if manifest["kind"] == "compare" else _training(folder, manifest)
     except UsageError:
         raise
     except (OSError, ValueError, KeyError, TypeError) as error:
@@ -41,76 +44,118 @@ def _read(folder: Path) -> Comparison:
 
 
 def _study(folder: Path) -> Comparison:
-    plan = json.loads((folder / PLAN).read_bytes())
-    cells = [Cell(**cell) for cell in plan["cells"]]
-    runs = [run for cell in cells for seed in plan["seeds"] if (run := cell.stored(folder, seed))]
-    missing = len(cells) * len(plan["seeds"]) - len(runs)
-    unfinished = [f"{missing:,} runs of {plan['name']} have not finished, and are left out."] * bool(missing)
-    return Comparison(plan["name"], cells, runs, plan["notes"] + unfinished, folder)
+    contents = storage.read_contents(folder)
+    stored = [storage.read_run(folder, variant, seed) for variant in contents.variants for seed in contents.seeds]
+    runs = [run for run in stored if run]
+    notes = contents.notes
+    if len(runs) < len(stored):
+        notes = [*notes, f"{len(stored) - len(runs):,} runs of {contents.name} have not finished, and are left out."]
+    return Comparison(contents.name, contents.hosts, contents.variants, runs, notes, folder)
 
 
-def _training(folder: Path, description: dict[str, Any]) -> Comparison:
-    result, log = json.loads((folder / "result.json").read_bytes()), folder / "metrics.jsonl"
-    rows = list(map(json.loads, log.read_bytes().splitlines())) if log.exists() else []
-    cell = Cell(
-        host="dqn",
-        env=result["env"],
-        name=result["tasks"],
-        against=result["tasks"].partition(" + ")[0],
-        steps=result["steps"],
-        identity=digest(description | {"seed": 0}, result["steps"]),
-        setting=setting_of(description, result["steps"]),
-        scores=reference_scores(result["env"], description["agent"]["time_limit"]),
+def _training(folder: Path, manifest: dict[str, Any]) -> Comparison:
+    description = upgraded(manifest["settings"])
+    summary, result = read_training(folder, description)
+    has_tasks = len(description["tasks"]) > 1
+    variant = Variant(
+        host=description["host"],
+        env=summary["env"],
+        name=summary["tasks"],
+        against="" if has_tasks else summary["tasks"],
+        steps=summary["steps"],
+        scores=summary["reference_returns"],
         description=description,
     )
-    run = cell.run(description["seed"], **training_outcome(result, rows, description["main"]))
-    return Comparison(folder.name, [cell], [run], [], folder)
+    run = variant.run(result, versions=manifest["versions"], device=manifest.get("device"))
+    return Comparison(
+        folder.name, {variant.host: HostMetrics(title=variant.host.upper())}, [variant], [run], [], folder
+    )
 
 
 class _Names:
     """Gives each distinct thing its own name, numbered from the second use on."""
 
-    def __init__(self) -> None:
-        self._seen: dict[Any, list[Any]] = collections.defaultdict(list)
+    def __init__(self, same: Callable[[Variant, Variant], bool]) -> None:
+        self._same = same
+        self._seen: dict[tuple[str, str], list[dict[str, list[Variant]]]] = collections.defaultdict(list)
 
-    def of(self, name: str, scope: Any, marks: dict[Any, str]) -> str:
-        """Two things are one if their marks agree wherever both have one."""
-        known = self._seen[name, scope]
-        fits = (i for i, other in enumerate(known) if all(other.get(key, x) == x for key, x in marks.items()))
-        number = next(fits, len(known))
-        known[number : number + 1] = [marks | (known[number] if number < len(known) else {})]
+    def of(self, host: str, name: str, by_env: dict[str, Variant]) -> str:
+        """Two things are one if they agree on every env that both have."""
+        known = self._seen[host, name]
+
+        def agrees(earlier: dict[str, list[Variant]]) -> bool:
+            return all(self._same(each, variant) for env, variant in by_env.items() for each in earlier.get(env, ()))
+
+        number = next((i for i, earlier in enumerate(known) if agrees(earlier)), len(known))
+        if number == len(known):
+            known.append({})
+        for env, variant in by_env.items():
+            versions = known[number].setdefault(env, [])
+            if all(_without_seed(each) != _without_seed(variant) for each in versions):
+                versions.append(variant)
         return f"{name} #{number + 1}" if number else name
 
 
+def _without_seed(variant: Variant) -> dict[str, Any]:
+    return variant.description | {"seed": 0, "format1": "format1" in variant.description}
+
+
 def _joined(parts: list[Comparison]) -> Comparison:
-    envs, contenders = _Names(), _Names()
-    cells: dict[Any, Cell] = {}
-    runs = {}
+    env_names = _Names(lambda a, b: a.steps == b.steps and same_problem(a.description, b.description))
+    names = _Names(lambda a, b: same_run(a.description, b.description))
+    variants: dict[Any, Variant] = {}
+    runs: dict[Any, Run] = {}
     for part in parts:
-        env_names = {(c.host, c.env): envs.of(c.env, c.host, {"": c.setting}) for c in part.cells}
-        marks: dict[Any, dict[Any, str]] = collections.defaultdict(dict)
-        for cell in part.cells:
-            marks[cell.host, cell.name][env_names[cell.host, cell.env]] = digest(cell.description | {"seed": 0})
-        names = {(host, name): contenders.of(name, host, marked) for (host, name), marked in marks.items()}
-        for cell in part.cells:
-            flow = cell.flow and (
-                env_names.get(("tabular", cell.flow[0]), ""),
-                names.get(("tabular", cell.flow[1]), ""),
-            )
-            renamed = dataclasses.replace(
-                cell,
-                env=env_names[cell.host, cell.env],
-                name=names[cell.host, cell.name],
-                against=names.get((cell.host, cell.against), cell.against),
-                flow=flow or None,
-            )
-            cells.setdefault(renamed.key, renamed)
-            for status in ("failed", "ok"):
-                for run in part.runs_of(*cell.key, status):
-                    if status == "ok" or (renamed.key, run.seed) not in runs:
-                        runs[renamed.key, run.seed] = dataclasses.replace(run, env=renamed.env, task=renamed.name)
+        for original, variant in zip(part.variants, _renamed(part, env_names, names), strict=True):
+            earlier = variants.setdefault(variant.key, variant)
+            variants[variant.key] = dataclasses.replace(earlier, against=earlier.against or variant.against)
+            for run in part.runs_of(*original.key, "failed"):
+                runs.setdefault((variant.key, run.seed), run)
+            runs |= {(variant.key, run.seed): run for run in part.runs_of(*original.key)}
+    for key, variant in variants.items():
+        if not variant.against:
+            variants[key] = dataclasses.replace(variant, against=_baseline_of(variant, list(variants.values())))
+
     notes = [note for part in parts for note in part.notes]
-    if cells.keys() - {cell.key for part in parts for cell in part.cells}:
+    if variants.keys() - {variant.key for part in parts for variant in part.variants}:
         notes.append("A name with a number, such as #2, differs from its namesake in its settings, steps or code.")
-    name = ", ".join(dict.fromkeys(part.name for part in parts[:4])) + ", ..." * (len(parts) > 4)
-    return Comparison(name, list(cells.values()), list(runs.values()), list(dict.fromkeys(notes)))
+    name = ", ".join(dict.fromkeys(part.name for part in parts[:4]))
+    return Comparison(
+        f"{name}, ..." if len(parts) > 4 else name,
+        {host: metrics for part in reversed(parts) for host, metrics in part.hosts.items()},
+        list(variants.values()),
+        [variants[key].named(run) for (key, _), run in runs.items()],
+        list(dict.fromkeys(notes)),
+    )
+
+
+def _renamed(part: Comparison, env_names: _Names, names: _Names) -> list[Variant]:
+    """One folder's variants, under names that clash with no different variant of another folder."""
+    envs: dict[tuple[str, str], str] = {}
+    by_name: dict[tuple[str, str], dict[str, Variant]] = collections.defaultdict(dict)
+    for variant in part.variants:
+        # An env's first variant is a baseline. A contender that changes the env says so in its name.
+        if (variant.host, variant.env) not in envs:
+            envs[variant.host, variant.env] = env_names.of(variant.host, variant.env, {"": variant})
+        by_name[variant.host, variant.name][envs[variant.host, variant.env]] = variant
+    contenders = {key: names.of(*key, by_env) for key, by_env in by_name.items()}
+
+    def new_key(host: str, env: str, name: str) -> tuple[str, str, str]:
+        return host, envs.get((host, env), env), contenders.get((host, name), name)
+
+    renamed = []
+    for variant in part.variants:
+        _, env, name = new_key(*variant.key)
+        against = contenders.get((variant.host, variant.against), "")
+        flow = variant.flow and new_key(*variant.flow)
+        renamed.append(dataclasses.replace(variant, env=env, name=name, against=against, flow=flow))
+    return renamed
+
+
+def _baseline_of(variant: Variant, candidates: list[Variant]) -> str:
+    """The name of the agent that differs from this one only in having no auxiliary task, if there is one."""
+    for candidate in candidates:
+        same_env = (candidate.host, candidate.env) == (variant.host, variant.env)
+        if same_env and is_baseline_of(candidate.description, variant.description):
+            return candidate.name
+    return ""

@@ -1,163 +1,241 @@
-"""Check a whole study, and turn it into cells that are ready to run."""
+"""Check a whole study, and work out which of a folder's runs still belong to it."""
 
 from __future__ import annotations
 
 import dataclasses
-import hashlib
-from collections.abc import Iterator
+import logging
+from collections.abc import Sequence
 from typing import Any
 
-import gymnasium
-
-from auxtasks import Registry, RunFailed, Unsupported, UsageError
+from auxtasks import Experiment, Registry, RunConfig, Unsupported, UsageError
+from auxtasks.identity import Identity, describe_tasks
+from auxtasks.identity.defaults import stored_defaults, with_stored_task_defaults
+from auxtasks.identity.descriptions import Description, group_changes, task_changes
+from auxtasks.identity.digests import digest
 from auxtasks.output import progress_bar
-from auxtasks_benchmarks.entrants import Entrant, entrants
-from auxtasks_benchmarks.recipes import Recipe
-from auxtasks_benchmarks.runs import Cell, digest, setting_of
-from auxtasks_benchmarks.scores import reference_scores
-from auxtasks_benchmarks.study import Env, Study
-from auxtasks_benchmarks.yardsticks import FLOW_TIME
-from auxtasks_hosts.dqn import Arena, Settings
-from auxtasks_hosts.dqn.envs.catalogue import family_of
-from auxtasks_hosts.mdp import load_mdp
+from auxtasks_benchmarks.runs import Variant
+from auxtasks_benchmarks.storage import Contents, folder_name, had_these_reporting_settings
+from auxtasks_benchmarks.study import Study
+from auxtasks_benchmarks.variants import expand
 
-_CURVE_POINTS = 25
-_MOST_OF_A_RUN = {"warmup": 1 / 4, "epsilon_steps": 1 / 2, "target_every": 1 / 10}
+Key = tuple[str, str, str]
+
+_log = logging.getLogger("auxtasks")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class Plan:
-    """A study's cells, in the order host, env, contender.
+    """A study that is ready to run.
 
     Attributes:
-        recipes: each cell's, by its ``key``.
-        notes: what was left out, and why.
-        replay_bytes: the most that one run needs.
+        contents: its variants, in the order host, env, contender.
+        experiments, identities: each variant's, by its ``key``.
+        resumed: the keys of the variants that go on from stored ones.
+        conflicts: in words, the ways in which the folder's study is another one.
+        memory_bytes: the most that one run needs.
     """
 
-    study: Study
-    cells: list[Cell]
-    recipes: dict[Any, Recipe]
-    notes: list[str]
-    replay_bytes: int
+    contents: Contents
+    experiments: dict[Key, Experiment] = dataclasses.field(default_factory=dict)
+    identities: dict[Key, Identity] = dataclasses.field(default_factory=dict)
+    resumed: set[Key] = dataclasses.field(default_factory=set)
+    conflicts: list[str] = dataclasses.field(default_factory=list)
+    memory_bytes: int = 0
 
 
-def plan(study: Study, registry: Registry, progress: bool = True, local: bool = True) -> Plan:
-    """Raise whatever any run would raise before it starts. Unless ``local``, this machine's memory is no limit."""
-    planner = _Planner(study, registry, local)
-    wanted = list(planner.wanted())
-    for host, env, entrant in progress_bar(progress, iterable=wanted, desc="checking", unit="", leave=False):
-        name = entrant.flow if host == "tabular" else entrant.name
+def plan(study: Study, registry: Registry, stored: Contents, progress: bool = True, local: bool = True) -> Plan:
+    """Raise whatever any run would raise before it starts. Unless ``local``, this machine's memory is no limit.
+
+    A study may grow in its folder, but may not lose runs or change their settings.
+    """
+    variants = expand(study, registry)
+    hosts = {variant.host: registry.hosts[variant.host].metrics for variant in variants}
+    planned = Plan(Contents(name=study.name, seeds=study.seed_list, hosts=hosts, superseded=list(stored.superseded)))
+    planner = _Planner(planned, registry, local)
+    counterparts = _counterparts(variants, stored.variants)
+    defaults = _defaults_by_env(stored.variants)
+    unsupported = {}
+    for variant in progress_bar(progress, iterable=variants, desc="checking", unit="", leave=False):
+        config = dataclasses.replace(_config(variant), defaults=defaults.get((variant.host, variant.env), {}))
         try:
-            (planner.add_flow if host == "tabular" else planner.add_agent)(env, entrant)
+            planner.add(dataclasses.replace(variant, config=config), counterparts.get(variant.key))
         except Unsupported as reason:
-            planner.unsupported[host, env.label, name] = str(reason)
+            counterparts.pop(variant.key, None)
+            unsupported[variant.key] = variant, str(reason)
         except UsageError as error:
-            raise type(error)(f"{name} on {env.label}: {error}") from error
-    return planner.finished()
+            raise type(error)(f"{variant.name} on {variant.env}: {error}") from error
+    planner.leave_out(list(unsupported.values()), last_host=variants[-1].host)
+    planner.link_flows()
+
+    claimed = {counterpart.key for counterpart in counterparts.values()}
+    planned.conflicts += [f"it also has seed {seed}" for seed in stored.seeds if seed not in study.seed_list][:1]
+    planned.conflicts += [f"it also has {_title(each)}" for each in stored.variants if each.key not in claimed]
+    return planned
 
 
 class _Planner:
-    def __init__(self, study: Study, registry: Registry, local: bool) -> None:
-        self._study, self._registry, self._local = study, registry, local
-        self._entrants, self._envs = entrants(study, registry), study.env_list
-        for label in {env.label for env in self._envs if [each.label for each in self._envs].count(env.label) > 1}:
-            raise UsageError(f"two different envs are both called {label!r}; give one a name")
-        self._mdps = {
-            env.id: load_mdp(env.id.removeprefix("tabular/"), registry)
-            for env in self._envs
-            if family_of(env.id) == "tabular"
-        }
-        self._cells: dict[Any, Cell] = {}
-        self._recipes: dict[Any, Recipe] = {}
-        self._arenas: dict[Any, Arena] = {}
-        self._scores: dict[Any, Any] = {}
-        self._notes: list[str] = []
-        self.unsupported: dict[tuple[str, str, str], str] = {}
+    def __init__(self, planned: Plan, registry: Registry, local: bool) -> None:
+        self._plan, self._registry, self._local = planned, registry, local
 
-    def wanted(self) -> Iterator[tuple[str, Env, Entrant]]:
-        if "tabular" in self._study.hosts:
-            flows = {entrant.flow: entrant for entrant in self._entrants}
-            for env in {env.id: Env(env.id) for env in self._envs if env.id in self._mdps}.values():
-                yield from (("tabular", env, entrant) for entrant in flows.values())
-        if "dqn" in self._study.hosts:
-            yield from (("dqn", env, entrant) for env in self._envs for entrant in self._entrants)
+    def add(self, variant: Variant, counterpart: Variant | None) -> None:
+        """Add a variant, in the folder of whichever stored version of it computes the same thing."""
+        superseded = self._plan.contents.superseded
+        earlier = [each for each in superseded if each.key == variant.key]
+        candidates = [counterpart, *earlier] if counterpart else earlier
+        prepared: list[tuple[RunConfig, Experiment]] = []
 
-    def add_flow(self, env: Env, entrant: Entrant) -> None:
-        recipe = Recipe(env=self._mdps[env.id], main=entrant.main, tasks=entrant.tasks)
-        try:
-            description = recipe.flow(0, self._registry).describe()
-        except RunFailed:
-            # Not the user's mistake but the task's failure, which its runs will meet again and report.
-            description = {}
-        cell = Cell(
-            host="tabular",
-            env=env.id.removeprefix("tabular/"),
-            name=entrant.flow,
-            against=self._entrants[0].flow,
-            steps=0,
-            identity=digest(entrant.flow, description, FLOW_TIME),
-            setting=digest(self._mdps[env.id].digest()),
-            description=description,
-        )
-        self._cells[cell.key], self._recipes[cell.key] = cell, recipe
+        def prepare(config: RunConfig) -> Experiment:
+            if not prepared or prepared[-1][0] != config:
+                prepared.append((config, self._registry.hosts[variant.host].prepare(config, self._registry)))
+            return prepared[-1][1]
 
-    def add_agent(self, env: Env, entrant: Entrant) -> None:
-        steps, source = env.steps or self._study.steps, self._mdps.get(env.id, env.id)
-        settings = self._settings(env, entrant, steps)
-        recipe = Recipe(
-            env=source,
-            main=entrant.main,
-            tasks=entrant.tasks,
-            encoder=entrant.encoder,
-            settings=settings,
-            registration=gymnasium.registry.get(env.id) if family_of(env.id) == "gymnasium" else None,
-        )
-        if (env.id, settings) not in self._arenas:
-            self._arenas[env.id, settings] = Arena(source, settings, self._registry)
-        arena = self._arenas[env.id, settings]
-        description = recipe.trainer(arena, self._registry, check_memory=self._local).describe(0)
-        if env.label not in self._scores:
-            self._scores[env.label] = env.scores or reference_scores(source, arena.settings.time_limit)
-        if steps <= arena.settings.warmup:
-            self._notes.append(
-                f"On {env.label}, runs of {steps:,} steps end within the warm-up, so nothing is learned."
+        changes: list[str] = []
+        for stored in candidates:
+            config, kept = _with_defaults_of(_config(variant), stored)
+            identity = prepare(config).describe()
+            if stored is counterpart and (conflicts := _conflicts(stored, variant, identity.description(False))):
+                self._plan.conflicts += conflicts
+                return
+            found = _changes(stored, variant, identity)
+            if not found:
+                if stored is not counterpart:
+                    superseded.remove(stored)
+                    superseded += [counterpart] if counterpart else []
+                if kept:
+                    self._announce(f"{variant.name} keeps the defaults that it was begun with: {', '.join(kept)}.")
+                self._plan.resumed.add(variant.key)
+                self._keep(dataclasses.replace(variant, config=config, folder=stored.folder), prepare(config), stored)
+                return
+            changes = changes or found
+
+        if counterpart:
+            superseded.append(counterpart)
+            _log.warning(
+                "%s starts afresh, because %s. Its earlier runs stay in %s, and are not counted.",
+                *(_title(variant), "; ".join(changes), counterpart.folder),
             )
-        baseline = self._cells.get(("dqn", env.label, self._entrants[0].name))
-        cell = Cell(
-            host="dqn",
-            env=env.label,
-            name=entrant.name,
-            against=entrant.against,
-            steps=steps,
-            identity=digest(env.label, entrant.name, description, arena.settings.given(), steps),
-            # A contender that changes the env says so in its name.
-            setting=baseline.setting if baseline else setting_of(description, steps),
-            flow=(env.id.removeprefix("tabular/"), entrant.flow) if env.id in self._mdps else None,
-            scores=self._scores[env.label],
-            probes=hashlib.sha256(arena.probes.tobytes()).hexdigest()[:10],
-            description=description,
-        )
-        self._cells[cell.key], self._recipes[cell.key] = cell, recipe
+        experiment = prepare(_config(variant))
+        mark = digest(variant.key, variant.steps, experiment.describe().description(False), len(candidates))[:10]
+        self._keep(dataclasses.replace(variant, folder=folder_name(variant, mark)), experiment, None)
 
-    def _settings(self, env: Env, entrant: Entrant, steps: int) -> Settings:
-        given = self._study.agent.given() | env.agent.given() | entrant.agent
-        usual = Settings(**given).over(family_of(env.id))
-        fitted: dict[str, Any] = {"log_every": max(steps // _CURVE_POINTS, 1)}
-        if self._study.fit_to_steps:
-            fitted |= {name: min(getattr(usual, name), max(int(steps * x), 1)) for name, x in _MOST_OF_A_RUN.items()}
-        # A study's runs are never extended, so a longer replay would hold nothing more.
-        return dataclasses.replace(Settings(**fitted | given), replay_size=min(usual.replay_size, steps))
+    def _keep(self, variant: Variant, experiment: Experiment, stored: Variant | None) -> None:
+        overview, identity = experiment.overview(), experiment.describe()
+        if self._local:
+            experiment.require_room()
+        description = identity.description(with_numbers=False)
+        if stored:
+            # A metric that has been uninstalled may come back, so what the stored runs measured is remembered.
+            description["fingerprints"] = stored.description.get("fingerprints", {}) | description["fingerprints"]
+        scores = variant.scores or overview.reference_scores
+        variant = dataclasses.replace(variant, description=description, scores=scores, probes=overview.probes)
+        self._plan.contents.variants.append(variant)
+        self._plan.experiments[variant.key] = experiment
+        self._plan.identities[variant.key] = identity
+        self._plan.memory_bytes = max(self._plan.memory_bytes, overview.memory_bytes)
+        for note in overview.notes:
+            self._announce(f"On {variant.env}, {note}")
 
-    def finished(self) -> Plan:
-        placed = {(host, name) for host, _, name in self._cells}
-        last_host = "dqn" if "dqn" in self._study.hosts else "tabular"
-        baselines = {name for entrant in self._entrants for name in (entrant.against, self._entrants[0].flow)}
-        for (host, env, name), reason in self.unsupported.items():
-            if host == last_host and ((host, name) not in placed or name in baselines):
-                raise Unsupported(f"on {env}, {reason}")
-            self._notes.append(f"The {host} host left out {name} on {env}: {reason}")
-        if not self._cells:
-            raise UsageError("the tabular host needs an env such as tabular/four_rooms, and the study has none")
-        memory = max((arena.replay_bytes for arena in self._arenas.values()), default=0)
-        return Plan(self._study, list(self._cells.values()), self._recipes, list(dict.fromkeys(self._notes)), memory)
+    def _announce(self, note: str) -> None:
+        """Tell the user now, and again in the report."""
+        if note not in self._plan.contents.notes:
+            self._plan.contents.notes.append(note)
+            _log.warning("%s", note)
+
+    def leave_out(self, unsupported: Sequence[tuple[Variant, str]], last_host: str) -> None:
+        """Note where tasks cannot run, and refuse a study in which a baseline or a whole contender cannot."""
+        placed = {(variant.host, variant.name) for variant in self._plan.contents.variants}
+        for variant, reason in unsupported:
+            essential = variant.host == last_host or self._registry.hosts[variant.host].trains_an_agent
+            if essential and (variant.baseline or (variant.host, variant.name) not in placed):
+                raise Unsupported(f"on {variant.env}, {reason}")
+            self._plan.contents.notes.append(
+                f"The {variant.host} host left out {variant.name} on {variant.env}: {reason}"
+            )
+
+    def link_flows(self) -> None:
+        """Point each agent to the variant of an exact host that has the same env and tasks."""
+        variants = self._plan.contents.variants
+
+        def problem(variant: Variant) -> str:
+            config = _config(variant)
+            return f"{variant.description.get('env_details')} {config.main} {config.tasks}"
+
+        exact = {problem(each): each.key for each in variants if not self._registry.hosts[each.host].trains_an_agent}
+        for i, variant in enumerate(variants):
+            if self._registry.hosts[variant.host].trains_an_agent:
+                variants[i] = dataclasses.replace(variant, flow=exact.get(problem(variant)))
+
+
+def _config(variant: Variant) -> RunConfig:
+    assert variant.config is not None
+    return variant.config
+
+
+def _title(variant: Variant) -> str:
+    return f"{variant.name} on {variant.env} ({variant.host})"
+
+
+def _defaults_by_env(stored: Sequence[Variant]) -> dict[tuple[str, str], dict[str, Any]]:
+    """A contender that joins a stored study takes that study's defaults, or it would differ from its baseline."""
+    defaults: dict[tuple[str, str], dict[str, Any]] = {}
+    for variant in stored:
+        defaults.setdefault((variant.host, variant.env), {}).update(stored_defaults(variant.description))
+    return defaults
+
+
+def _with_defaults_of(config: RunConfig, stored: Variant) -> tuple[RunConfig, list[str]]:
+    main, tasks, kept = with_stored_task_defaults(config.main, config.tasks, stored.description)
+    return dataclasses.replace(config, main=main, tasks=tasks), kept
+
+
+def _counterparts(variants: Sequence[Variant], stored: Sequence[Variant]) -> dict[Key, Variant]:
+    """The stored variant that each planned one goes on from.
+
+    Names usually decide. But a name leaves out any option that is at its default, so it can change with a default.
+    """
+
+    def has_the_same_tasks(variant: Variant, candidate: Variant) -> bool:
+        config, _ = _with_defaults_of(_config(variant), candidate)
+        asked = {"tasks": describe_tasks((config.main + config.tasks).labelled())}
+        return not task_changes(candidate.description, asked, ignore_defaults=True)
+
+    def place(variant: Variant) -> Any:
+        return variant.host, variant.env, variant.against, variant.name.partition(" [")[2]
+
+    unclaimed = {each.key: each for each in stored}
+    found = {}
+    for variant in variants:
+        if variant.key in unclaimed and has_the_same_tasks(variant, unclaimed[variant.key]):
+            found[variant.key] = unclaimed.pop(variant.key)
+    for variant in variants:
+        if variant.key not in found:
+            alike = (each for each in unclaimed.values() if place(each) == place(variant))
+            if renamed := next((each for each in alike if has_the_same_tasks(variant, each)), None):
+                found[variant.key] = unclaimed.pop(renamed.key)
+    for variant in variants:
+        if variant.key not in found and variant.key in unclaimed:
+            found[variant.key] = unclaimed.pop(variant.key)
+    return found
+
+
+def _conflicts(stored: Variant, variant: Variant, asked: Description) -> list[str]:
+    """Changes to what the user asked for, which are refused. A change to code makes new runs instead."""
+    conflicts = group_changes("agent", stored.description, asked)
+    if stored.steps != variant.steps:
+        conflicts.append(f"steps is {stored.steps} there, and {variant.steps} here")
+    if "tasks" in stored.description and "tasks" in asked:
+        conflicts += task_changes(stored.description, asked, ignore_defaults=True)
+    return conflicts
+
+
+def _changes(stored: Variant, variant: Variant, identity: Identity) -> list[str]:
+    """Why a stored variant's runs are not this one's, if they are not."""
+    if stored.steps != variant.steps:
+        return ["the number of steps has changed"]
+    changes = identity.changes_since(stored.description)
+    asked = identity.description(with_numbers=False)
+    if "format1" not in stored.description:
+        changes += [each for each in group_changes("reporting", stored.description, asked) if "checkpoint" not in each]
+    elif not had_these_reporting_settings(stored, asked.get("reporting", {})):
+        changes.append("it is evaluated or logged differently")
+    return changes

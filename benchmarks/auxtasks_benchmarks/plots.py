@@ -70,8 +70,8 @@ class Painter:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
         standings = comparison.standings
-        names = list(standings or dict.fromkeys(cell.name for cell in comparison.cells))
-        self._baselines = {cell.name for cell in comparison.cells if cell.baseline}
+        names = list(standings or dict.fromkeys(cell.name for cell in comparison.variants))
+        self._baselines = {cell.name for cell in comparison.variants if cell.baseline}
         self._reference = next((name for name in names if name in self._baselines), None)
         ranked = sorted(standings, key=lambda name: -np.nan_to_num(standings[name].area.value, nan=-np.inf))
         others = [name for name in ranked or names if name != self._reference][:_MOST_CONTENDERS]
@@ -109,8 +109,8 @@ class Painter:
     def _key(self, host: str, env: str, name: str) -> tuple[str, str, str]:
         """The cell that is drawn for an agent. On the tabular host, that is the flow with the agent's tasks."""
         if host == "tabular":
-            flows = (cell.flow for cell in self._comparison.cells if cell.name == name and cell.flow)
-            name = next((tasks for flow_env, tasks in flows if flow_env == env), name)
+            flows = (cell.flow for cell in self._comparison.variants if cell.name == name and cell.flow)
+            name = next((tasks for _, flow_env, tasks in flows if flow_env == env), name)
         return host, env, name
 
     def _runs(self, host: str, env: str, name: str) -> list[Run]:

@@ -60,7 +60,7 @@ def report(
             notes=comparison.notes,
             tables={table.key: table for table in every_table},
             pictures=pictures,
-            settings=[(cell, json.dumps(cell.description, ensure_ascii=False)) for cell in comparison.cells],
+            settings=[(cell, json.dumps(cell.description, ensure_ascii=False)) for cell in comparison.variants],
             text=tables.text,
         )
         _write(new_file(folder, PAGE), page)
@@ -92,7 +92,7 @@ def save_results(comparison: Comparison, progress: bool = True) -> None:
     _write(folder / "results.csv", _runs_csv(comparison))
     with replacing(folder / "tables.txt") as partial, partial.open("w", encoding="utf-8") as file:
         show(display(comparison), file)
-    for host in dict.fromkeys(cell.host for cell in comparison.cells):
+    for host in dict.fromkeys(cell.host for cell in comparison.variants):
         save_figure(Painter(comparison).overview(host), folder / f"{host}.png")
     report(comparison, progress=progress)
 

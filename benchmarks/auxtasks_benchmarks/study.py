@@ -7,19 +7,22 @@ import itertools
 import math
 import os
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import Any, TypeVar
 
-from auxtasks.calls import Call, construct
+from auxtasks.calls import Call, construct, options_of
 from auxtasks.errors import UsageError, require_count, unknown
-from auxtasks_hosts.dqn.settings import Settings
+from auxtasks.settings import HostSettings
+from auxtasks_hosts.defaults import STUDY_HOSTS
+from auxtasks_hosts.flags import DefaultSettings
 
 T = TypeVar("T")
 Grid = Mapping[str, Sequence[Any]]
+AgentSettings = Any
+"""A host's settings, such as a ``Settings``, or a dict of them by name. Either is kept as a dict."""
 
-HOSTS = ("tabular", "dqn")
 MOST_RUNS = 100_000
 _MOST_BYTES = 1 << 20
 _SUITES = resources.files("auxtasks_benchmarks") / "suites"
@@ -39,10 +42,11 @@ class Env:
     id: str
     name: str | None = None
     steps: int | None = None
-    agent: Settings = dataclasses.field(default_factory=Settings)
+    agent: AgentSettings = dataclasses.field(default_factory=dict)
     scores: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "agent", _as_dict(self.agent))
         if self.steps is not None:
             require_count("steps", self.steps, most=2**62)
         if self.scores is not None and not -math.inf < self.scores[0] < self.scores[1] < math.inf:
@@ -70,8 +74,11 @@ class Contender:
     main: Any = None
     encoder: str | None = None
     name: str | None = None
-    agent: Settings = dataclasses.field(default_factory=Settings)
+    agent: AgentSettings = dataclasses.field(default_factory=dict)
     grid: Grid = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "agent", _as_dict(self.agent))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,10 +86,11 @@ class Study:
     """Every contender and the baseline, on every env, for every seed.
 
     Attributes:
-        envs: ids, or ``Env`` objects. The MDP of each ``tabular/`` env is what the tabular host runs on.
+        envs: ids, or ``Env`` objects.
         contenders: specs, tasks, sums, or ``Contender`` objects.
         seeds: how many, counting from 0; or the seeds themselves.
-        main: the task on which agents act. Alone, it is the baseline.
+        hosts: the names of the hosts to run on. Each takes those of the envs and settings that suit it.
+        main: the task on which agents act; by default each host's own. Alone, it is the baseline.
         agent: settings for every run, which an env's and then a contender's override.
         grid: as a contender's, for all of them. Each combination of agent settings has a baseline of its own.
         fit_to_steps: cut the default warm-up, exploration and target period to at most a quarter, a half and
@@ -102,10 +110,10 @@ class Study:
     )
     seeds: int | Sequence[int] = 5
     steps: int = 50_000
-    hosts: Sequence[str] = HOSTS
-    main: Any = "q"
+    hosts: Sequence[str] = STUDY_HOSTS
+    main: Any = None
     encoder: str | None = None
-    agent: Settings = dataclasses.field(default_factory=Settings)
+    agent: AgentSettings = dataclasses.field(default_factory=dict)
     grid: Grid = dataclasses.field(default_factory=dict)
     fit_to_steps: bool = False
     name: str = "Comparison"
@@ -115,6 +123,7 @@ class Study:
             value = getattr(self, name)
             alone = isinstance(value, str) or hasattr(value, "terms") or not hasattr(value, "__iter__")
             object.__setattr__(self, name, (value,) if alone else tuple(value))
+        object.__setattr__(self, "agent", _as_dict(self.agent))
         require_count("steps", self.steps, most=2**62)
         if not isinstance(self.seeds, Sequence):
             require_count("seeds", self.seeds, most=10_000)
@@ -122,8 +131,6 @@ class Study:
             require_count("each seed", seed, least=0, most=2**62)
         if not 0 < len(self.seed_list) == len(set(self.seed_list)):
             raise UsageError(f"seeds must be a count, or a list with none repeated, not {self.seeds!r}")
-        for host in {*self.hosts} - {*HOSTS}:
-            raise UsageError(unknown("host", host, HOSTS))
         if not (self.envs and self.hosts):
             raise UsageError("a study needs at least one env, such as CartPole-v1, and one host")
 
@@ -133,12 +140,18 @@ class Study:
 
     @property
     def env_list(self) -> list[Env]:
-        return list(dict.fromkeys(env if isinstance(env, Env) else Env(env) for env in self.envs))
+        envs = [env if isinstance(env, Env) else Env(env) for env in self.envs]
+        return [env for i, env in enumerate(envs) if env not in envs[:i]]
 
-    def overridden(self, settings: Settings | None = None, **changes: Any) -> Study:
+    @property
+    def contender_list(self) -> list[Contender]:
+        return [each if isinstance(each, Contender) else Contender(each) for each in self.contenders]
+
+    def overridden(self, settings: AgentSettings = None, **changes: Any) -> Study:
         """This study with the changes that are not None. ``steps`` and ``settings`` outrank each env's own."""
         changes = {name: value for name, value in changes.items() if value is not None}
-        study, given = dataclasses.replace(self, **changes), settings.given() if settings else {}
+        study = dataclasses.replace(self, **changes)
+        given = _as_dict(settings or {})
         if isinstance(changes.get("seeds"), int) and isinstance(self.seeds, Sequence):
             # So that more seeds extend the study's own, and fewer are some of them.
             seeds = itertools.chain(self.seeds, itertools.count(max(self.seeds) + 1))
@@ -150,11 +163,19 @@ class Study:
             dataclasses.replace(
                 env,
                 steps=None if "steps" in changes else env.steps,
-                agent=dataclasses.replace(env.agent, **dict.fromkeys(given)),
+                agent={name: value for name, value in env.agent.items() if name not in given},
             )
             for env in envs
         ]
-        return dataclasses.replace(study, envs=envs, agent=dataclasses.replace(study.agent, **given))
+        return dataclasses.replace(study, envs=envs, agent=study.agent | given)
+
+
+def _as_dict(settings: AgentSettings) -> dict[str, Any]:
+    if isinstance(settings, HostSettings):
+        return settings.given()
+    if not isinstance(settings, Mapping):
+        raise UsageError(f"agent settings must be a Settings, or a table of keys and values, not {settings!r}")
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 def suites() -> list[str]:
@@ -196,18 +217,31 @@ def _study(table: dict[str, Any]) -> Study:
     return _build(Study, "the study", table)
 
 
-def _build(kind: type[T], where: str, table: Any) -> T:
+def _options(where: str, table: Any) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise UsageError(f"{where} must be a table of keys and values, not {table!r}")
     options = {key.replace("-", "_"): plain(value) for key, value in table.items()}
     if len(options) < len(table):
         raise UsageError(f"{where} gives a key twice, once with hyphens")
-    for key in options.keys() & vars(Study()).keys() - {field.name for field in dataclasses.fields(kind)}:  # type: ignore[arg-type]
-        raise UsageError(f"{where} has {key}, which is the whole study's. Move it above the first [table].")
-    for key in options.keys() & vars(Settings()).keys() if kind is not Settings else ():
-        raise UsageError(f"{where} has {key}, which is the agent's. Write agent.{key}.")
+    return options
+
+
+def _require_no_study_keys(where: str, keys: Iterable[str]) -> None:
+    for key in keys:
+        if key in options_of(Study):
+            raise UsageError(f"{where} has {key}, which is the whole study's. Move it above the first [table].")
+
+
+def _build(kind: type[T], where: str, table: Any) -> T:
+    options = _options(where, table)
+    strangers = [key for key in options if key not in options_of(kind)]
+    _require_no_study_keys(where, strangers)
+    for key in strangers:
+        if key in DefaultSettings.declared:
+            raise UsageError(f"{where} has {key}, which is the agent's. Write agent.{key}.")
     if "agent" in options:
-        options["agent"] = _build(Settings, f"the agent of {where}", options["agent"])
+        options["agent"] = _options(f"the agent of {where}", options["agent"])
+        _require_no_study_keys(f"the agent of {where}", options["agent"])
     if "grid" in options:
         options["grid"] = _flattened(options["grid"])
     return construct(kind, Call(1, where, options))

@@ -11,7 +11,7 @@ import numpy as np
 from auxtasks.output import number
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.labels import baseline_marks, cell_marks, counted, failure_marks, labelled, standing_marks
-from auxtasks_benchmarks.runs import Cell
+from auxtasks_benchmarks.runs import Variant
 from auxtasks_benchmarks.standings import Standing
 from auxtasks_benchmarks.verdicts import (
     FALSE_VERDICT_RATE,
@@ -21,7 +21,7 @@ from auxtasks_benchmarks.verdicts import (
     TOO_FEW_SEEDS,
     UNDECIDED,
 )
-from auxtasks_benchmarks.yardsticks import FLOW_FEATURES, FLOW_TIME
+from auxtasks_hosts.tabular.exact_metrics import FLOW_FEATURES, FLOW_TIME
 
 NAMES = {
     "train_return": "return in training",
@@ -72,9 +72,9 @@ def _means(comparison: Comparison, key: Sequence[str] | None, metrics: Sequence[
 def _sections(
     comparison: Comparison,
     host: str,
-    row: Callable[[Cell], list[Any]],
+    row: Callable[[Variant], list[Any]],
     random: Sequence[str] = (),
-    marks: Callable[[Cell], list[str]] = lambda cell: [],
+    marks: Callable[[Variant], list[str]] = lambda cell: [],
 ) -> dict[str, list[list[Any]]]:
     """A section for each of a host's envs, with a row for each of its cells.
 
@@ -95,7 +95,7 @@ def _sections(
 
 def _seeds(comparison: Comparison, host: str) -> str:
     """How many seeds stand behind each number, or their range if that varies."""
-    counts = {len(comparison.runs_of(*cell.key)) for cell in comparison.cells if cell.host == host} - {0}
+    counts = {len(comparison.runs_of(*cell.key)) for cell in comparison.variants if cell.host == host} - {0}
     most = counted(max(counts, default=0), "seed")
     return f"{min(counts)} to {most}" if len(counts) > 1 else most
 
@@ -173,12 +173,12 @@ def aggregates(comparison: Comparison) -> Table:
 def dqn(comparison: Comparison) -> Table:
     metrics = ["feature_rank", "feature_norm", "ebf_distance", "rsbf_distance", "gradient_share"]
 
-    def row(cell: Cell) -> list[Any]:
+    def row(cell: Variant) -> list[Any]:
         returns = [comparison.estimate(*cell.key, metric) for metric in ("eval_return", "train_return")]
         gain = "" if cell.baseline else comparison.advantage(cell.env, cell.name)
         return [*returns, gain, *_means(comparison, cell.key, metrics)]
 
-    steps = " or ".join(f"{n:,}" for n in sorted({cell.steps for cell in comparison.cells if cell.host == "dqn"}))
+    steps = " or ".join(f"{n:,}" for n in sorted({cell.steps for cell in comparison.variants if cell.host == "dqn"}))
     return Table(
         "dqn",
         f"DQN: raw returns after {steps} steps, as means of {_seeds(comparison, 'dqn')}",
@@ -199,7 +199,7 @@ def dqn(comparison: Comparison) -> Table:
 def flow(comparison: Comparison) -> Table:
     metrics = ["feature_rank", "feature_norm", *_EXACT]
 
-    def row(cell: Cell) -> list[Any]:
+    def row(cell: Variant) -> list[Any]:
         solver = next((run.metrics["solver"] for run in comparison.runs_of(*cell.key)), "-")
         return [solver, *_means(comparison, cell.key, metrics)]
 
@@ -232,7 +232,7 @@ def representations(comparison: Comparison) -> Table:
     )
 
 
-def _balanced_tasks(cell: Cell) -> list[str]:
+def _balanced_tasks(cell: Variant) -> list[str]:
     """The auxiliary tasks that DQN holds at a share of the gradient. The main task is never balanced."""
     return [
         label
@@ -242,18 +242,18 @@ def _balanced_tasks(cell: Cell) -> list[str]:
 
 
 def both_hosts(comparison: Comparison) -> Table:
-    def row(cell: Cell) -> list[Any]:
-        sides = (_means(comparison, key, _EXACT) for key in (cell.key, cell.flow and ("tabular", *cell.flow)))
+    def row(cell: Variant) -> list[Any]:
+        sides = (_means(comparison, key, _EXACT) for key in (cell.key, cell.flow))
         share = _means(comparison, cell.key, ["gradient_share"])
         return [*(value for pair in zip(*sides, strict=True) for value in pair), *share]
 
-    def marks(cell: Cell) -> list[str]:
-        failed = failure_marks(comparison, [("tabular", *cell.flow)], "flow") if cell.flow else []
+    def marks(cell: Variant) -> list[str]:
+        failed = failure_marks(comparison, [cell.flow], "flow") if cell.flow else []
         if balanced := _balanced_tasks(cell):
             return [*failed, f"not comparable: {', '.join(balanced)} balanced in DQN only"]
         return failed
 
-    solved = {cell.env for cell in comparison.cells if cell.flow and cell.flow[0] in comparison.by_env("tabular")}
+    solved = {cell.env for cell in comparison.variants if cell.flow and cell.flow[1] in comparison.by_env("tabular")}
     columns = [f"{name_of(metric)}, {host}" for metric in _EXACT for host in ("DQN", "flow")]
     return Table(
         "both_hosts",
@@ -273,7 +273,7 @@ def cost(comparison: Comparison) -> Table:
         values = comparison.values("dqn", env, name, metric)
         return np.median(values[values > 0]) if (values > 0).any() else np.nan
 
-    def row(cell: Cell) -> list[Any]:
+    def row(cell: Variant) -> list[Any]:
         speed, usual = (typical(cell.env, name, "steps_per_second") for name in (cell.name, cell.against))
         return [speed, usual / speed, typical(cell.env, cell.name, "parameters")]
 
@@ -287,7 +287,7 @@ def cost(comparison: Comparison) -> Table:
 
 
 def scales(comparison: Comparison) -> Table:
-    known = {cell.env for cell in comparison.cells if cell.scores}
+    known = {cell.env for cell in comparison.variants if cell.scores}
     rows = [[env, *scale, "fixed" if env in known else "these runs' range"] for env, scale in comparison.scales.items()]
     return Table("scales", "How returns are normalised", ["env", "scores 0", "scores 1", "source"], {"": rows}, "")
 
@@ -307,7 +307,7 @@ def _filled(tables: list[Table]) -> list[Table]:
 
 
 def failures(comparison: Comparison) -> list[str]:
-    failed = [runs for cell in comparison.cells if (runs := comparison.runs_of(*cell.key, "failed"))]
+    failed = [runs for cell in comparison.variants if (runs := comparison.runs_of(*cell.key, "failed"))]
     return [
         f"FAILED: {run.task} on {run.env} ({run.host}), seeds {[each.seed for each in runs]}. The first: {run.error}"
         for runs in failed

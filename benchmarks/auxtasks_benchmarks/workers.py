@@ -20,10 +20,11 @@ from typing import Any
 import loky
 
 from auxtasks import memory
+from auxtasks_hosts.cpu import tune_allocator
 
-_PROCESS_BYTES = 1.5e9
+PROCESS_BYTES = 1_500_000_000
 # loky restarts a worker that has grown by 300 MB, which one compiled Atari agent does.
-_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(_PROCESS_BYTES)}
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(PROCESS_BYTES)}
 _done: Any = None
 
 
@@ -31,7 +32,7 @@ def default_workers(replay_bytes: int) -> int:
     """One a core, as far as memory allows; one in all on an accelerator, which they would fight over."""
     import jax
 
-    fitting = int(memory.available_memory() // (_PROCESS_BYTES + replay_bytes))
+    fitting = int(memory.available_memory() // (PROCESS_BYTES + replay_bytes))
     return max(1, min(usable_cores(), fitting)) if jax.default_backend() == "cpu" else 1
 
 
@@ -139,8 +140,9 @@ def _start(cores: list[int], shares: Any, slot: int, parent: int) -> None:
     # What a task prints must not reach the parent's stdout, which may carry JSON.
     os.dup2(2, sys.stdout.fileno())
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    # The parent has reported any broken plugin already.
-    logging.getLogger("auxtasks").setLevel(logging.ERROR)
+    # The parent has reported any broken plugin already, and a run's own warnings travel back with its result.
+    logging.getLogger("auxtasks").addHandler(logging.NullHandler())
+    tune_allocator()
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

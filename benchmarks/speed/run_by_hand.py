@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from auxtasks_hosts.compiler import tuned_jit
+from auxtasks_hosts.compiler import TunedJit
 
 work = json.loads(sys.argv[1])
 envs, batch, slots = work["num_envs"], work["batch_size"], work["replay_size"]
@@ -88,7 +88,7 @@ def train(key: jax.Array) -> tuple:
     return jax.lax.fori_loop(warm, work["steps"] // work["target_every"], lambda i, x: stretch(x, i, True), carry)
 
 
-compiled = tuned_jit(train).lower(jax.random.key(0)).compile()
+compiled = TunedJit(train).jitted().lower(jax.random.key(0)).compile()
 began = time.perf_counter()
 _, moments, *_ = jax.block_until_ready(compiled(jax.random.key(0)))
 speed = (work["steps"] - work["warmup"]) / (time.perf_counter() - began)

@@ -2,19 +2,21 @@
 
 import dataclasses
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
 
 from auxtasks import hookimpl
-from auxtasks.cli import Command, Outcome
-from auxtasks.output import number, table
-from auxtasks_hosts.dqn.settings import Settings
+from auxtasks.cli import Command
+from auxtasks.errors import UsageError
+from auxtasks.output import Printout
+from auxtasks_hosts.cpu import tune_allocator
+from auxtasks_hosts.defaults import TRAINING_HOST
+from auxtasks_hosts.flags import CommandWithSettings
+from auxtasks_hosts.progress import busy
 
 Specs = Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="SPEC")]
-Agent = Annotated[Settings, tyro.conf.OmitArgPrefixes, tyro.conf.arg(prefix_name=False)]
 
 
 def find_local_envs(*env_ids: str) -> None:
@@ -63,7 +65,7 @@ class FlowCommand(Command):
     seed: int = 0
     """Draws the first features, the heads and the cumulants."""
 
-    def run(self) -> Outcome:
+    def run(self) -> Printout:
         from auxtasks import Registry
         from auxtasks_hosts.mdp import load_mdp
         from auxtasks_hosts.mdp.planning import read_array
@@ -80,20 +82,11 @@ class FlowCommand(Command):
             registry=registry,
             **{name: getattr(self, name) for name in passed.split()},
         )
-        columns = {"time": result.times, "norm": result.norms, "least σ": result.singular_values[:, -1]}
-        names = {"ebf": "Φ to EBFs", "rsbf": "Φ to RSBFs", "transient_ebf": "Φ − Φ∞ to EBFs"}
-        columns |= {names[name]: distances for name, distances in result.distances.items()}
-        display: list[Any] = [
-            f"{result.flow.tasks} on {mdp.name}, by the {result.solver} solver",
-            table(list(columns), list(zip(*columns.values(), strict=True))[::5]),
-            f"Distances are Grassmann, in radians. Random features lie {number(result.random_distance)} away.",
-            *result.notes,
-        ]
-        return Outcome(result.summary(), display + saved_in(result.out))
+        return result.printout()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class TrainingCommand(Command):
+class TrainingCommand(CommandWithSettings):
     """The flags and the report of any command that trains one agent."""
 
     steps: int = 200_000
@@ -104,57 +97,56 @@ class TrainingCommand(Command):
     """A folder for the log, the checkpoints and a picture."""
     tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False
     """Also write the log for TensorBoard."""
-    settings: Agent = dataclasses.field(default_factory=Settings)
 
-    def train(self, **agent: Any) -> Outcome:
-        from auxtasks import Registry
-        from auxtasks_hosts.dqn import train
-        from auxtasks_hosts.dqn.plots import overview
-        from auxtasks_hosts.figures import save_figure
+    def train(
+        self, host_name: str, env_id: str, main: Any, tasks: Any, settings: dict[str, Any], encoder: str | None = None
+    ) -> Printout:
+        tune_allocator()
+        find_local_envs(env_id)
+        from auxtasks import Registry, RunConfig
+        from auxtasks.objective import main_task
+        from auxtasks.registry import resolve
 
-        passed = {name: getattr(self, name) for name in ("steps", "seed", "out", "tensorboard")}
-        result = train(**agent, **passed, registry=Registry(self.plugin))
-        if result.out:
-            save_figure(overview(result), result.out / "training.png")
-        rows = {
-            "steps": f"{result.steps:,}" + (f" (resumed from {result.resumed_from:,})" if result.resumed_from else ""),
-            "updates": f"{result.updates:,}",
-            "steps a second": result.steps_per_second,
-            f"greedy return, mean of {len(result.eval_returns)}": result.eval_return,
-        } | {name.replace("_", " "): value for name, value in result.representation.items()}
-        display: list[Any] = [f"{result.tasks} on {result.env}", table(["measure", "value"], rows.items())]
-        return Outcome(result.summary(), display + saved_in(result.out))
+        registry = Registry(self.plugin)
+        host = registry.hosts[host_name]
+        found = host.find_env(env_id, registry)
+        if found is None:
+            raise UsageError(
+                f"the {host_name} host cannot run on {env_id}. It needs an env such as tabular/four_rooms."
+            )
+        config = RunConfig(
+            env=found[1],
+            steps=self.steps,
+            main=main_task(main or host.default_main, registry),
+            tasks=resolve(tasks, registry),
+            settings=host.settings.of(settings).given(),
+            encoder=encoder,
+        )
+        with busy(True, "setting up"):
+            experiment = host.prepare(config, registry)
+            experiment.require_room()
+        return experiment.train(self.seed, self.out, self.tensorboard)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class TrainCommand(TrainingCommand):
-    """Train a DQN with auxiliary tasks. The same command on the same --out resumes."""
+    """Train an agent with auxiliary tasks. The same command on the same --out resumes."""
 
     env: str
     """A gymnasium id (CartPole-v1, my_module:MyEnv-v0, ALE/Pong-v5), gymnax/ID or tabular/MDP."""
-    main: Annotated[str, tyro.conf.arg(metavar="SPEC")] = "q"
-    """The task on whose values the agent acts."""
+    host: Annotated[str, tyro.conf.arg(metavar="NAME")] = TRAINING_HOST
+    """The algorithm. `auxtasks list` shows the hosts, and --help after --host shows that host's settings."""
+    main: Annotated[str | None, tyro.conf.arg(metavar="SPEC")] = None
+    """The task on whose values the agent acts. By default the host's own, which for DQN is q."""
     task: Specs = ()
     """A weighted sum of auxiliary tasks, such as "ensemble + 0.5*random_cumulants(heads=20)". Repeats add up."""
     encoder: Annotated[str | None, tyro.conf.arg(metavar="SPEC")] = None
     """A registered encoder, such as "nature(width=256)". By default one that suits the observations."""
 
-    def run(self) -> Outcome:
-        find_local_envs(self.env)
-        return self.train(env=self.env, tasks=self.task, main=self.main, encoder=self.encoder, settings=self.settings)
-
-
-def saved_in(folder: Path | None) -> list[str]:
-    return [f"Saved in {folder}" if folder else "Nothing was saved. Give --out DIR to keep the numbers and a picture."]
+    def run(self) -> Printout:
+        return self.train(self.host, self.env, self.main, self.task, self.given_settings, self.encoder)
 
 
 @hookimpl
 def auxtasks_commands() -> dict[str, type[Command]]:
     return {"flow": FlowCommand, "train": TrainCommand}
-
-
-@hookimpl
-def auxtasks_hosts() -> dict[str, Callable[[Any], object]]:
-    from auxtasks_hosts import trials
-
-    return {"tabular": trials.on_the_flow, "dqn": trials.in_dqn}

@@ -1,52 +1,70 @@
-"""How both hosts compile their programs, and wait for them."""
+"""How the hosts compile their programs."""
 
-import contextlib
 import functools
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from tqdm import tqdm
 
 from auxtasks import memory
-from auxtasks.output import progress_bar
+from auxtasks_hosts.cpu.compiler_options import compiler_options, on_cpu
 
-_QUIET_SECONDS = 2.0
-_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    # XLA would hand sums to YNNPACK too, with what feeds them, which makes tasks of many heads up to 7 times slower.
-    "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
-    ),
-}
 
-tuned_jit = functools.partial(jax.jit, compiler_options=_OPTIONS)
-"""``jax.jit``, for a function that no other compiled one calls."""
+class TunedJit:
+    """``jax.jit`` with the options that suit the device, for a function that no other compiled one calls.
+
+    The device is looked up at each call, so that importing a module which uses this starts no backend.
+    """
+
+    def __init__(self, function: Callable[..., Any], **options: Any) -> None:
+        self._function, self._options = function, options
+        self._by_device: dict[bool, Any] = {}
+
+    def jitted(self) -> Any:
+        device = on_cpu()
+        if device not in self._by_device:
+            self._by_device[device] = jax.jit(self._function, compiler_options=compiler_options(), **self._options)
+        return self._by_device[device]
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.jitted()(*arguments)
 
 
 class Compiler:
-    """Compiles functions at their first call, and keeps the time that this took out of speed figures."""
+    """Compiles functions at their first call.
+
+    Attributes:
+        seconds: the time spent compiling, which speed figures leave out.
+    """
 
     def __init__(self) -> None:
         self.seconds = 0.0
+        self._programs: dict[object, jax.stages.Compiled] = {}
 
     def __call__(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        compiled = None
+        key = object()
 
         def call(*arguments: Any) -> Any:
-            nonlocal compiled
-            if compiled is None:
-                began = time.perf_counter()
-                program = tuned_jit(function, **options).lower(*arguments).compile()
-                advice = "Lower --batch-size, --num-envs or --eval-episodes, or use narrower layers or fewer heads."
-                memory.require_room("one call of the agent", bytes_to_run(program), memory.device_memory(), advice)
-                compiled = program
-                self.seconds += time.perf_counter() - began
-            return compiled(*arguments)
+            if key not in self._programs:
+                self._programs[key] = self._compile(function, options, arguments)
+            return self._programs[key](*arguments)
 
         return call
+
+    def forget(self) -> None:
+        """Have every function traced and compiled again at its next call."""
+        self._programs.clear()
+
+    def _compile(self, function: Callable[..., Any], options: Any, arguments: Any) -> jax.stages.Compiled:
+        began = time.perf_counter()
+        # JAX remembers the trace of a function that it has seen, so it is given a new one.
+        fresh = functools.wraps(function)(functools.partial(function))
+        program = TunedJit(fresh, **options).jitted().lower(*arguments).compile()
+        advice = "Lower --batch-size, --num-envs or --eval-episodes, or use narrower layers or fewer heads."
+        memory.require_room("one call of the agent", bytes_to_run(program), memory.device_memory(), advice)
+        self.seconds += time.perf_counter() - began
+        return program
 
 
 def bytes_of(tree: Any) -> int:
@@ -60,35 +78,3 @@ def bytes_to_run(program: jax.stages.Compiled) -> int:
     if sizes is None:
         return 0
     return sizes.temp_size_in_bytes + sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-
-
-@contextlib.contextmanager
-def ticking(bar: tqdm) -> Iterator[None]:
-    """Keep a bar's clock running while this thread is inside XLA, where it can draw nothing."""
-    if bar.disable:
-        yield
-        return
-    finished = threading.Event()
-
-    def redraw() -> None:
-        pause = _QUIET_SECONDS
-        while not finished.wait(pause):
-            # A bar that believes it is still within its delay would not end its line on closing.
-            bar.delay = 0
-            bar.refresh()
-            pause = max(bar.mininterval, 1.0)
-
-    thread = threading.Thread(target=redraw, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        finished.set()
-        thread.join()
-
-
-@contextlib.contextmanager
-def busy(show: bool, doing: str) -> Iterator[None]:
-    """Say what is going on, and for how long, if work of unknown length takes more than a moment."""
-    with progress_bar(show, desc=doing, bar_format="{desc} [{elapsed}]", leave=False) as bar, ticking(bar):
-        yield

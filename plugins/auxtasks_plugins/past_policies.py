@@ -21,7 +21,8 @@ class PastPolicies(ValueTask):
     heads: int = 4
     period: int = 500
 
-    action_values = None  # type: ignore[assignment]  # it follows the main task, so it cannot be that
+    # It follows the main task, so it cannot be the main task.
+    can_be_main = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -27,7 +27,8 @@ class PixelControl(ValueTask):
     control: bool = True
     gradient_share: float | None = 0.1
 
-    action_values = None  # type: ignore[assignment]  # pixel changes are nothing to act on
+    # Changes in pixels are nothing to act on.
+    can_be_main = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -23,7 +23,8 @@ class ProtoValue(ValueTask):
     proportion: float = 0.01
     gradient_share: float | None = 0.03
 
-    action_values = None  # type: ignore[assignment]  # random rewards are nothing to act on
+    # Random rewards are nothing to act on.
+    can_be_main = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

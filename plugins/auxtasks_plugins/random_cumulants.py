@@ -25,7 +25,8 @@ class RandomCumulants(ValueTask):
     scale: float = 0.1
     gradient_share: float | None = 0.03
 
-    action_values = None  # type: ignore[assignment]  # random rewards are nothing to act on
+    # Random rewards are nothing to act on.
+    can_be_main = False
 
     def init_state(self, key: Array, spec: Spec, params: PyTree, encoder_params: PyTree) -> PyTree:
         function = spec.random_function(key, self.heads)

@@ -1,4 +1,4 @@
-"""The DQN host. Its names, listed in ``__init__.pyi``, load on first use."""
+"""The DQN host, with the shared parts that its users need. The names, listed in ``__init__.pyi``, load on first use."""
 
 import lazy_loader
 

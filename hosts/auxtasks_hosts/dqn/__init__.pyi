@@ -1,8 +1,8 @@
-from .agent import Agent as Agent
-from .agent import load_run as load_run
-from .arena import Arena as Arena
-from .plots import plot_training as plot_training
-from .results import TrainResult as TrainResult
+from .host import Agent as Agent
+from .host import Arena as Arena
+from .host import Trainer as Trainer
+from .host import TrainResult as TrainResult
+from .host import load_run as load_run
+from .host import plot_training as plot_training
+from .host import train as train
 from .settings import Settings as Settings
-from .training import Trainer as Trainer
-from .training import train as train

@@ -14,7 +14,7 @@ from auxtasks import AuxTask, NonFiniteLoss, PyTree, TaskError, ValueTask, memor
 from auxtasks_hosts.compiler import bytes_of, bytes_to_run
 from auxtasks_hosts.mdp import MDP
 from auxtasks_hosts.tabular import field
-from auxtasks_hosts.tabular.field import Layout, Point, Problem
+from auxtasks_hosts.tabular.field import FlowArrays, Layout, Point
 from auxtasks_hosts.tabular.inputs import require_storable
 from auxtasks_hosts.tabular.td_system import CHECK_NUMBERS, TDSystem
 
@@ -27,12 +27,12 @@ class Dynamics:
     """The field, with the point, task states and key from which its flow starts."""
 
     layout: Layout
-    problem: Problem
+    problem: FlowArrays
     start: Point
     state: PyTree
     key: Array
 
-    def _evaluate(self, problem: Problem, point: Point) -> tuple[Point, np.ndarray]:
+    def _evaluate(self, problem: FlowArrays, point: Point) -> tuple[Point, np.ndarray]:
         change, _, sound = field.velocity(self.layout, problem, point, self.state, self.key, np.int64(0))
         return jax.tree.map(np.asarray, (change, sound))
 
@@ -60,7 +60,7 @@ class Dynamics:
         if rows * sum(leaf.size for leaf in jax.tree.leaves(self.start.params)) < 10**7:
             return
         arguments = (self.layout, self.problem, self.start, self.state, self.key, np.int64(0))
-        needed = bytes_to_run(field.velocity.lower(*arguments).compile())
+        needed = bytes_to_run(field.velocity.jitted().lower(*arguments).compile())
         what = f"evaluating these tasks on {rows:,} transitions"
         memory.require_room(what, needed, memory.device_memory(), "Use fewer heads or features, or a smaller MDP.")
 
@@ -96,7 +96,7 @@ class Dynamics:
         return bool(sound.all()) and all(close)
 
 
-def require_room_to_start(layout: Layout, problem: Problem, key: Array, snapshots: int) -> None:
+def require_room_to_start(layout: Layout, problem: FlowArrays, key: Array, snapshots: int) -> None:
     """Refuse a flow that is too large to set up or to record, from shapes alone."""
     features = jax.ShapeDtypeStruct((layout.states, layout.features), np.float64)
     params, state = field.initialise.eval_shape(layout, problem, features, key)

@@ -19,14 +19,19 @@ from jax import Array
 from jax.experimental import checkify
 
 from auxtasks import Batch, Future, Objective, PyTree, Spec, StateValues, Term, ValueTask
-from auxtasks.blame import blame
-from auxtasks_hosts.compiler import tuned_jit
+from auxtasks.task_errors import naming_task
+from auxtasks_hosts.compiler import TunedJit
 from auxtasks_hosts.mdp.sampling import Sampler
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What is fixed when the field compiles."""
+    """What is fixed when the field compiles.
+
+    Attributes:
+        code: a digest of the tasks' code and of what it reads. Without it, a task whose global had been
+            changed in a notebook would be given the program that was compiled before the change.
+    """
 
     terms: tuple[tuple[str, Term], ...]
     states: int
@@ -34,6 +39,7 @@ class Layout:
     features: int
     discount: float
     values: StateValues
+    code: str
 
     def __hash__(self) -> int:
         # Not the tasks' own hashes, since a setting may be a list.
@@ -61,7 +67,7 @@ class View(NamedTuple):
     cumulants: Array | None
 
 
-class Problem(NamedTuple):
+class FlowArrays(NamedTuple):
     """The arrays of a flow.
 
     Attributes:
@@ -78,7 +84,7 @@ class Problem(NamedTuple):
     rates: dict[str, Array]
 
 
-def in_parts(layout: Layout, problem: Problem, numbers: int) -> Iterator[Problem]:
+def in_parts(layout: Layout, problem: FlowArrays, numbers: int) -> Iterator[FlowArrays]:
     """The problem, cut into runs of outcomes of one length that each make about so many head outputs."""
     rows = len(problem.outcomes.weight)
     length = max(numbers // sum(getattr(term.task, "heads", 1) for _, term in layout.terms), 1)
@@ -158,7 +164,7 @@ def _row_hashes(rows: Array) -> Array:
     return ((bits ^ (bits >> 32)) * jnp.broadcast_to(odd_factors, bits.shape)).sum(axis=-1)
 
 
-def _batch(problem: Problem, label: str, horizon: int, key: Array) -> Batch:
+def _batch(problem: FlowArrays, label: str, horizon: int, key: Array) -> Batch:
     outcomes, view = problem.outcomes, problem.views[label]
     any_action = outcomes.weight * problem.weighting[outcomes.obs]
     return dataclasses.replace(
@@ -170,7 +176,7 @@ def _batch(problem: Problem, label: str, horizon: int, key: Array) -> Batch:
     )
 
 
-def _future(problem: Problem, policy: Array, horizon: int, key: Array) -> Future:
+def _future(problem: FlowArrays, policy: Array, horizon: int, key: Array) -> Future:
     """One sampled continuation of each outcome. Listing them all would grow exponentially."""
 
     def follow(last: Future, key: Array) -> tuple[Future, Future]:
@@ -188,14 +194,14 @@ def _future(problem: Problem, policy: Array, horizon: int, key: Array) -> Future
     return jax.tree.map(jnp.transpose, jax.lax.scan(follow, first, jax.random.split(key, horizon))[1])
 
 
-def _objective(layout: Layout, problem: Problem, label: str, term: Term, policy: _FixedPolicy) -> Objective:
+def _objective(layout: Layout, problem: FlowArrays, label: str, term: Term, policy: _FixedPolicy) -> Objective:
     # One objective a task, because each may be given a policy, and so row weights, of its own.
     sample = _batch(problem, label, 1, jax.random.key(0))
     return Objective(layout.spec(sample), policy.encode, dataclasses.replace(term, name=label), policy)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def initialise(layout: Layout, problem: Problem, features: Array, key: Array) -> tuple[PyTree, PyTree]:
+def initialise(layout: Layout, problem: FlowArrays, features: Array, key: Array) -> tuple[PyTree, PyTree]:
     """The tasks' parameters and states, by label."""
     params: dict[str, PyTree] = {}
     state: dict[str, PyTree] = {}
@@ -213,7 +219,7 @@ def initialise(layout: Layout, problem: Problem, features: Array, key: Array) ->
 
 
 def traced_velocity(
-    layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array, count: Array
+    layout: Layout, problem: FlowArrays, point: Point, state: PyTree, key: Array, count: Array
 ) -> tuple[Point, PyTree, Array]:
     """The point's rate of change, the tasks' next states, and ``[tasks, 2]`` booleans that are true if all is sound.
 
@@ -248,12 +254,12 @@ def _passes_checks(function: Callable[[], Any]) -> Array:
     return ~jnp.array(failures, bool).any()
 
 
-velocity = tuned_jit(traced_velocity, static_argnums=0)
+velocity = TunedJit(traced_velocity, static_argnums=0)
 
 
-def reads_key_or_count(layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array) -> bool:
+def reads_key_or_count(layout: Layout, problem: FlowArrays, point: Point, state: PyTree, key: Array) -> bool:
     """Whether the velocity is computed from either. Trying a few values would miss a rare event."""
-    program = velocity.trace(layout, problem, point, state, key, np.int64(0)).jaxpr.jaxpr
+    program = velocity.jitted().trace(layout, problem, point, state, key, np.int64(0)).jaxpr.jaxpr
     touched = set(map(id, program.invars[-2:]))
     for equation in program.eqns:
         if not touched.isdisjoint(map(id, equation.invars)):
@@ -262,7 +268,7 @@ def reads_key_or_count(layout: Layout, problem: Problem, point: Point, state: Py
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def bellman_arrays(layout: Layout, problem: Problem, point: Point, state: PyTree) -> dict[str, tuple[Array, Array]]:
+def bellman_arrays(layout: Layout, problem: FlowArrays, point: Point, state: PyTree) -> dict[str, tuple[Array, Array]]:
     """For each ``ValueTask``: each outcome's entry in γP, and the expected cumulants; a column a head, or one.
 
     The cumulants' rows begin with the first outcome's state.
@@ -275,7 +281,7 @@ def bellman_arrays(layout: Layout, problem: Problem, point: Point, state: PyTree
         batch = _batch(problem, label, term.task.horizon, key)
         policy = _FixedPolicy(problem.views[label], point.features)
         step = _objective(layout, problem, label, term, policy).steps(own, state, batch, key)[label]
-        with blame(label, term):
+        with naming_task(label, term):
             bellman = term.task.bellman(step)
         spanned = min(layout.states, len(batch.obs))
         cumulants = jax.ops.segment_sum(bellman.weight * bellman.cumulant, batch.obs - batch.obs[0], spanned)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -13,19 +14,23 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from auxtasks import Batch, Registry, StateValues, TasksLike, UsageError, ValueTask
+from auxtasks import Batch, Objective, Registry, StateValues, Tasks, TasksLike, UsageError, ValueTask
 from auxtasks.errors import require_count, require_discount, unknown
-from auxtasks.folders import claim
+from auxtasks.folders import claim, record_provenance, stored_settings
+from auxtasks.identity import Identity, describe_tasks, inspect_code, metric_fingerprints, task_fingerprints
+from auxtasks.identity.defaults import with_stored_task_defaults
+from auxtasks.identity.format1 import upgraded
+from auxtasks.identity.format1_tasks import task_changes
 from auxtasks.output import progress_bar
 from auxtasks.registry import resolve
-from auxtasks_hosts.compiler import busy, ticking
 from auxtasks_hosts.mdp import MDP, action_values, load_mdp, make_policy
 from auxtasks_hosts.mdp.finite import as_distribution, as_numbers, digest
 from auxtasks_hosts.mdp.planning import PolicyLike
 from auxtasks_hosts.mdp.sampling import Sampler
+from auxtasks_hosts.progress import busy, ticking
 from auxtasks_hosts.tabular import field, solvers
 from auxtasks_hosts.tabular.dynamics import Dynamics, require_room_to_start
-from auxtasks_hosts.tabular.field import Layout, Point, Problem, View
+from auxtasks_hosts.tabular.field import FlowArrays, Layout, Point, View
 from auxtasks_hosts.tabular.inputs import MOST_STORED, as_columns, as_times
 from auxtasks_hosts.tabular.linear import Advance, LinearFlow
 from auxtasks_hosts.tabular.many_heads import Prediction
@@ -39,6 +44,8 @@ T = TypeVar("T")
 
 _ROUNDING_RESOLUTION = 1e-11
 _USUAL_TOLERANCE = 1e-9
+_MOST_FINGERPRINT_ROWS = 64
+_log = logging.getLogger("auxtasks")
 
 
 def _in_float64(function: Callable[P, T]) -> Callable[P, T]:
@@ -124,7 +131,8 @@ class Flow:
         self.given_heads = self._per_head("heads", heads, width)
 
         terms = tuple(self.terms.items())
-        self.layout = Layout(terms, states, self.mdp.num_actions, width, discount, StateValues(scaling))
+        code = repr(inspect_code(*(term.task for term in self.terms.values())))
+        self.layout = Layout(terms, states, self.mdp.num_actions, width, discount, StateValues(scaling), code)
         problem = self._gather(weighting, alpha, beta, self._per_head("cumulants", cumulants, states), policies)
         init_key, key = jax.random.split(jax.random.key(seed))
         require_room_to_start(self.layout, problem, init_key, snapshots)
@@ -160,7 +168,7 @@ class Flow:
 
     def _gather(
         self, weighting: Any, alpha: float, beta: float | None, cumulants: Mapping[str, Any], policies: Any
-    ) -> Problem:
+    ) -> FlowArrays:
         mdp, policies = self.mdp, policies or {}
         for label in policies.keys() - self.terms.keys():
             raise UsageError(f"policies: {unknown('task', label, self.terms)}")
@@ -180,7 +188,7 @@ class Flow:
             "the weighting", np.ones(mdp.num_states) if weighting is None else weighting, mdp.num_states
         )
         parts: Any = (outcomes, shares, views, Sampler.of(mdp) if looks_ahead else None, np.float64(alpha), rates)
-        return jax.device_put(Problem(*parts))
+        return jax.device_put(FlowArrays(*parts))
 
     @_in_float64
     def velocity(self, point: Point | None = None) -> Point:
@@ -253,11 +261,15 @@ class Flow:
             raise UsageError(unknown("solver", solver, ["auto", "exact", "ode", "stepped"]))
         if out is None:
             return self._solve(grid, solver, tolerance, step, progress)
-        settings = self.describe() | {"time": grid[-1], "times": digest(grid), "solver": solver}
-        with claim(out, "flow", settings | {"tolerance": tolerance, "step": step}) as folder:
+        solving = {"time": grid[-1], "times": digest(grid), "solver": solver, "tolerance": tolerance, "step": step}
+        identity = self.describe().with_settings(**solving)
+        with claim(
+            out, "flow", identity.description, lambda stored: identity.changes_since(upgraded(stored))
+        ) as folder:
             result = dataclasses.replace(self._solve(grid, solver, tolerance, step, progress), out=folder)
             with busy(progress, "measuring and saving"):
                 result.save()
+            record_provenance(folder)
         return result
 
     def _solve(self, times: np.ndarray, solver: Solver, tolerance: float, step: float, progress: bool) -> FlowResult:
@@ -296,13 +308,15 @@ class Flow:
         path = jax.tree.map(lambda *leaves: np.stack(leaves), *points)
         return FlowResult(self, times, path.features, path.params, name, resolution)
 
-    def describe(self) -> dict[str, Any]:
+    @_in_float64
+    def describe(self) -> Identity:
         """All that decides the flow."""
         problem = self._dynamics.problem
-        return {
-            "mdp": self.mdp.name,
-            "mdp_digest": self.mdp.digest(),
-            "tasks": {label: term.describe() for label, term in self.terms.items()},
+        settings = {
+            "host": "tabular",
+            "env": self.mdp.name,
+            "env_details": {"mdp": self.mdp.digest()},
+            "tasks": describe_tasks(self.terms),
             "features": self.layout.features,
             "discount": self.discount,
             "alpha": float(problem.alpha),
@@ -315,6 +329,11 @@ class Flow:
             "start": digest(self.start.features, *self.given_heads.values()),
             "cumulants": digest(*(view.cumulants for view in problem.views.values())),
         }
+        objective = Objective(self.layout.spec(), lambda table, obs: table[obs], self.tasks)
+        table = jax.ShapeDtypeStruct(self.start.features.shape, np.float64)
+        rows = min(len(self.mdp.state), _MOST_FINGERPRINT_ROWS)
+        fingerprints = task_fingerprints(objective, table, rows, rows) | metric_fingerprints(self.registry)
+        return Identity(settings, fingerprints, lambda stored: task_changes(stored, self.terms))
 
 
 def flow(mdp: MDP | str | os.PathLike[str], tasks: TasksLike, times: ArrayLike = 50.0, **options: Any) -> FlowResult:
@@ -323,6 +342,11 @@ def flow(mdp: MDP | str | os.PathLike[str], tasks: TasksLike, times: ArrayLike =
         name: options.pop(name) for name in ("solver", "tolerance", "step", "out", "progress") if name in options
     }
     options.setdefault("snapshots", len(as_times(times, 1)))
+    if stored := stored_settings(solving.get("out"), "flow"):
+        tasks = resolve(tasks, options.get("registry"))
+        _, tasks, kept = with_stored_task_defaults(Tasks(), tasks, upgraded(stored))
+        if kept:
+            _log.warning("%s keeps the defaults that it was begun with: %s.", solving["out"], ", ".join(kept))
     with busy(solving.get("progress", True), "compiling"):
         ready = Flow(mdp, tasks, **options)
     return ready.solve(times, **solving)

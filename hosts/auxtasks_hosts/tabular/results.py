@@ -13,6 +13,7 @@ import numpy as np
 from auxtasks import PyTree, RunFailed, metrics
 from auxtasks.folders import replacing, write_json
 from auxtasks.metrics import UndefinedSubspace
+from auxtasks.output import Printout, number, saved_in, table
 from auxtasks_hosts.tabular import bases
 
 if TYPE_CHECKING:
@@ -135,6 +136,20 @@ class FlowResult:
             "distances": self.distances,
             "out": self.out,
         }
+
+    def printout(self) -> Printout:
+        """What the command line prints."""
+        columns = {"time": self.times, "norm": self.norms, "least σ": self.singular_values[:, -1]}
+        names = {"ebf": "Φ to EBFs", "rsbf": "Φ to RSBFs", "transient_ebf": "Φ − Φ∞ to EBFs"}
+        columns |= {names[name]: distances for name, distances in self.distances.items()}
+        display: list[Any] = [
+            f"{self.flow.tasks} on {self.flow.mdp.name}, by the {self.solver} solver",
+            table(list(columns), list(zip(*columns.values(), strict=True))[::5]),
+            f"Distances are Grassmann, in radians. Random features lie {number(self.random_distance)} away.",
+            *self.notes,
+            saved_in(self.out),
+        ]
+        return Printout(self.summary(), display)
 
     def save(self) -> None:
         """Write ``flow.npz``, ``result.json`` and ``flow.png`` into the run's folder."""

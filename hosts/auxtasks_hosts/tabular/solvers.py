@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 
 from auxtasks import NonFiniteLoss, PyTree
-from auxtasks_hosts.compiler import tuned_jit
+from auxtasks_hosts.compiler import TunedJit
 from auxtasks_hosts.tabular import field
 from auxtasks_hosts.tabular.dynamics import Dynamics
-from auxtasks_hosts.tabular.field import Layout, Point, Problem
+from auxtasks_hosts.tabular.field import FlowArrays, Layout, Point
 from auxtasks_hosts.tabular.linear import Advance, Diverged
 
 Velocity = Callable[[Point], Point]
@@ -166,9 +166,9 @@ def _stiffness(velocity: Callable[[np.ndarray], np.ndarray], vector: np.ndarray)
     return size
 
 
-@functools.partial(tuned_jit, static_argnums=0)
+@functools.partial(TunedJit, static_argnums=0)
 def _euler(
-    layout: Layout, problem: Problem, point: Point, state: PyTree, key: Array, first: int, steps: int, step: float
+    layout: Layout, problem: FlowArrays, point: Point, state: PyTree, key: Array, first: int, steps: int, step: float
 ) -> tuple[Point, PyTree, Array]:
     def update(carry: Any) -> Any:
         count, point, state, _ = carry

@@ -12,7 +12,7 @@ import numpy as np
 from auxtasks import PyTree, ValueTask
 from auxtasks_hosts.mdp import MDP
 from auxtasks_hosts.tabular import field
-from auxtasks_hosts.tabular.field import Layout, Point, Problem
+from auxtasks_hosts.tabular.field import FlowArrays, Layout, Point
 from auxtasks_hosts.tabular.linear import Drive, LinearFlow
 from auxtasks_hosts.tabular.rules import Backup, Rule
 
@@ -59,7 +59,7 @@ class TDSystem:
     betas: dict[str, float]
 
     @classmethod
-    def read(cls, mdp: MDP, layout: Layout, problem: Problem, point: Point, state: PyTree) -> TDSystem:
+    def read(cls, mdp: MDP, layout: Layout, problem: FlowArrays, point: Point, state: PyTree) -> TDSystem:
         arrays = _bellman_arrays(layout, problem, point, state)
         marks = np.cos(np.arange(len(mdp.state)))
         backups: dict[float, Backup] = {}
@@ -135,7 +135,9 @@ class TDSystem:
         return LinearFlow(list(drives.values()), self.rates)
 
 
-def _bellman_arrays(layout: Layout, problem: Problem, point: Point, state: PyTree) -> dict[str, tuple[np.ndarray, ...]]:
+def _bellman_arrays(
+    layout: Layout, problem: FlowArrays, point: Point, state: PyTree
+) -> dict[str, tuple[np.ndarray, ...]]:
     entries: dict[str, list[np.ndarray]] = {label: [] for label, _ in layout.terms}
     cumulants: dict[str, np.ndarray] = {}
     for part in field.in_parts(layout, problem, READ_NUMBERS):

@@ -1,0 +1,10 @@
+from .descriptions import Identity as Identity
+from .descriptions import describe_tasks as describe_tasks
+from .fingerprints import Fingerprint as Fingerprint
+from .fingerprints import python_fingerprint as python_fingerprint
+from .metrics import metric_fingerprints as metric_fingerprints
+from .python_code import inspect_code as inspect_code
+from .traced import encoder_fingerprint as encoder_fingerprint
+from .traced import optimizer_fingerprint as optimizer_fingerprint
+from .traced import task_fingerprints as task_fingerprints
+from .traced import traced_fingerprint as traced_fingerprint

@@ -1,0 +1,91 @@
+"""Run a plan's unfinished runs: in this process, on local workers, or on a cluster."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import queue
+import uuid
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from auxtasks import Registry, SeedResult
+from auxtasks.identity.descriptions import Description
+from auxtasks.identity.digests import file_digest
+from auxtasks_benchmarks.jobs import Job, Progress, run_seed, work
+from auxtasks_benchmarks.plan import Key, Plan
+from auxtasks_benchmarks.runs import Run, Variant
+from auxtasks_benchmarks.storage import PLAN, seed_folder
+from auxtasks_benchmarks.workers import LocalExecutor
+
+Pending = Sequence[tuple[Variant, int]]
+Arrivals = Generator[tuple[Variant, Run, Description], None, None]
+"""Runs as they end, each with the fingerprints that the process which made it took."""
+
+
+def in_this_process(planned: Plan, pending: Pending, folder: Path | None, progress: Progress) -> Arrivals:
+    last_seeds = {variant.key: seed for variant, seed in pending}
+    for variant, seed in pending:
+        experiment = planned.experiments[variant.key]
+        run = run_seed(variant, experiment, seed, folder and seed_folder(folder, variant, seed), progress)
+        yield variant, run, experiment.describe().description(with_numbers=bool(folder))["fingerprints"]
+        if seed == last_seeds[variant.key]:
+            # This frees its compiled programs.
+            del planned.experiments[variant.key], planned.identities[variant.key]
+
+
+def on_workers(
+    planned: Plan,
+    pending: Pending,
+    folder: Path | None,
+    progress: Progress,
+    registry: Registry,
+    workers: int | concurrent.futures.Executor,
+) -> Arrivals:
+    """``workers`` is a number of local processes, or a cluster's executor."""
+    local = LocalExecutor(workers) if isinstance(workers, int) else None
+    executor: Any = local or workers
+    mark = file_digest(folder / PLAN) if folder else uuid.uuid4().hex
+    jobs: dict[Key, Job] = {}
+    running = {}
+    ended = queue.SimpleQueue[concurrent.futures.Future[tuple[Run, Description]]]()
+    try:
+        for variant, seed in pending:
+            if variant.key not in jobs:
+                # Another machine may have other packages, and can then check its code only by the numbers.
+                description = planned.identities[variant.key].description(with_numbers=not local)
+                jobs[variant.key] = Job(
+                    variant=dataclasses.replace(variant, config=None, description=description),
+                    config=cloudpickle.dumps(variant.config),
+                    plugins=registry.sources,
+                    folder=folder,
+                    mark=mark,
+                    remote=not local,
+                )
+            future = executor.submit(work, jobs[variant.key], seed)
+            running[future] = variant, seed
+            future.add_done_callback(ended.put)
+        planned.experiments.clear()
+        planned.identities.clear()
+        while running:
+            progress(local.under_way() if local else 0)
+            with contextlib.suppress(queue.Empty):
+                future = ended.get(timeout=0.2)
+                variant, seed = running.pop(future)
+                if error := _error_of(future):
+                    yield variant, variant.run(SeedResult(seed=seed, error=error)), {}
+                else:
+                    yield variant, *future.result()
+    finally:
+        if local:
+            local.shutdown(cancel_futures=bool(running))
+        for future in running:
+            future.cancel()
+
+
+def _error_of(future: concurrent.futures.Future[Any]) -> Any:
+    return concurrent.futures.CancelledError("the cluster went away") if future.cancelled() else future.exception()

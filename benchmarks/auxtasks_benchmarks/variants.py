@@ -1,0 +1,222 @@
+"""Expand a study's contenders and grids into the variants that it runs."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from auxtasks import Host, Registry, RunConfig, Tasks, Term, UsageError
+from auxtasks.calls import Call, check_options, options_of
+from auxtasks.errors import unknown
+from auxtasks.objective import main_task
+from auxtasks.registry import resolve
+from auxtasks_benchmarks.runs import Variant
+from auxtasks_benchmarks.study import MOST_RUNS, Contender, Env, Grid, Study, plain
+
+
+def expand(study: Study, registry: Registry) -> list[Variant]:
+    """Every variant, in the order host, env, contender. Each baseline comes before those that are held against it."""
+    hosts = {name: registry.hosts[name] for name in study.hosts}
+    settings = _setting_names(study, hosts, registry)
+    _require_moderate_size(study, settings)
+    labels = [env.label for env in study.env_list]
+    for label in labels:
+        if labels.count(label) > 1:
+            raise UsageError(f"two different envs are both called {label!r}; give one a name")
+
+    variants: list[Variant] = []
+    # The exact hosts come first, as they do in a report.
+    for name, host in sorted(hosts.items(), key=lambda item: item[1].trains_an_agent):
+        contenders = _Expansion(study, name, host, settings, registry).variants()
+        found = {env_id: host.find_env(env_id, registry) for env_id in dict.fromkeys(env.id for env in study.env_list)}
+        envs = study.env_list if host.trains_an_agent else [Env(env_id) for env_id in found]
+        for env in envs:
+            if named_env := found[env.id]:
+                variants += [_on_env(contender, study, host, env, *named_env) for contender in contenders]
+    if not variants:
+        raise UsageError(
+            f"the {' and '.join(hosts)} host needs an env such as tabular/four_rooms, and the study has none"
+        )
+    return variants
+
+
+def _on_env(variant: Variant, study: Study, host: Host, env: Env, env_name: str, source: Any) -> Variant:
+    assert variant.config is not None
+    steps = (env.steps or study.steps) if host.trains_an_agent else 0
+    settings = _known_to(host, {**study.agent, **env.agent, **variant.config.settings})
+    config = dataclasses.replace(variant.config, env=source, steps=steps, settings=settings)
+    return dataclasses.replace(variant, env=env.name or env_name, steps=steps, scores=env.scores, config=config)
+
+
+def _known_to(host: Host, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of some settings that a host has. The rest are meant for the study's other hosts."""
+    own = {name: value for name, value in settings.items() if name in host.settings.declared}
+    return {name: getattr(host.settings(**own), name) for name in own}
+
+
+def _setting_names(study: Study, hosts: Mapping[str, Host], registry: Registry) -> set[str]:
+    """The names of the settings that the study may use, once every one that it does use has been checked."""
+    names = {name for host in hosts.values() for name in host.settings.declared}
+    if not names:
+        # A study that was written for agents may be run on the exact hosts alone.
+        names = {name for host in registry.hosts.values() for name in host.settings.declared}
+    owners: list[Study | Env | Contender] = [study, *study.env_list, *study.contender_list]
+    for owner in owners:
+        for name in owner.agent:
+            if name not in names:
+                raise UsageError(unknown("setting", name, names))
+    return names
+
+
+def _require_moderate_size(study: Study, settings: Collection[str]) -> None:
+    shared = {key: values for key, values in study.grid.items() if _is_a_setting(key, settings)}
+    agents = _size(shared) + sum(_size({**study.grid, **contender.grid}) for contender in study.contender_list)
+    runs = agents * len(study.envs) * len(study.seed_list)
+    if runs > MOST_RUNS:
+        raise UsageError(
+            f"the study has {runs:,} runs, and may have at most {MOST_RUNS:,}. Split it, or thin its grid."
+        )
+
+
+class _Expansion:
+    """The variants of one host, before they are given an env."""
+
+    def __init__(self, study: Study, name: str, host: Host, settings: Collection[str], registry: Registry) -> None:
+        self._study, self._name, self._host, self._settings, self._registry = study, name, host, settings, registry
+        self._main = main_task(study.main or host.default_main, registry)
+        self._shared_grid = {key: values for key, values in study.grid.items() if _is_a_setting(key, settings)}
+        self._task_grid = {key: values for key, values in study.grid.items() if key not in self._shared_grid}
+
+    def variants(self) -> list[Variant]:
+        if self._task_grid and not self._study.contenders:
+            keys = ", ".join(self._task_grid)
+            raise UsageError(f"the grid has {keys}, but the study has no contender with such an option")
+        found: dict[str, Variant] = {}
+        for point in _points(self._shared_grid):
+            shared = self._settings_in(point)
+            baseline = _suffixed(str(self._main), shared)
+            named = [(str(self._main), self._config(Contender(), self._main, Tasks(), {}))]
+            named += [each for contender in self._study.contender_list for each in self._configs(contender)]
+            for name, config in named:
+                config = dataclasses.replace(config, settings={**config.settings, **shared})
+                variant = Variant(
+                    host=self._name, env="", name=_suffixed(name, shared), against=baseline, steps=0, config=config
+                )
+                if found.setdefault(variant.name, variant).config != config:
+                    raise UsageError(f"two different contenders are both called {variant.name!r}; give one a name")
+        return list(found.values())
+
+    def _configs(self, contender: Contender) -> Iterator[tuple[str, RunConfig]]:
+        """A name and a configuration for each point of a contender's grid."""
+        main = self._main if contender.main is None else main_task(contender.main, self._registry)
+        tasks = resolve(contender.task, self._registry)
+        grid = {**self._task_grid, **contender.grid}
+        self._require_clear_keys(contender, grid, tasks or main)
+        for point in _points(grid):
+            options = {key: value for key, value in point.items() if not _is_a_setting(key, self._settings)}
+            settings = self._settings_in(point)
+            if tasks:
+                config = self._config(contender, main, self._with_options(tasks, options), settings)
+            else:
+                config = self._config(contender, self._with_options(main, options), tasks, settings)
+            yield self._name_of(contender, config, options, settings), config
+
+    def _config(self, contender: Contender, main: Tasks, tasks: Tasks, settings: Mapping[str, Any]) -> RunConfig:
+        return RunConfig(
+            env=None,
+            steps=0,
+            main=main,
+            tasks=tasks,
+            settings=_known_to(self._host, {**contender.agent, **settings}),
+            encoder=(contender.encoder or self._study.encoder) if self._host.trains_an_agent else None,
+            in_study=True,
+            fit_to_steps=self._study.fit_to_steps,
+        )
+
+    def _name_of(
+        self, contender: Contender, config: RunConfig, options: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> str:
+        is_baseline = config.main == self._main and not config.tasks
+        if is_baseline and not self._host.trains_an_agent:
+            return str(self._main)
+        if contender.name:
+            return _suffixed(_suffixed(contender.name, options), settings)
+        # A spec keeps the form in which it was typed.
+        typed = isinstance(contender.task, str) and not options
+        spec = " ".join(contender.task.split()) if typed else str(config.tasks)
+        if config.main != self._main:
+            spec = " + ".join(filter(None, [f"{config.main} as main", spec]))
+        elif spec in ("", str(self._main)):
+            spec = " + ".join(filter(None, [str(self._main), spec]))
+        encoder = {"encoder": contender.encoder} if contender.encoder and config.encoder else {}
+        return _suffixed(spec, {**encoder, **config.settings})
+
+    def _settings_in(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """The host's settings at a point of a grid."""
+        settings = {key.removeprefix("agent."): x for key, x in point.items() if _is_a_setting(key, self._settings)}
+        for name in settings:
+            if name not in self._settings:
+                raise UsageError(f"the grid: {unknown('setting', name, self._settings)}")
+        return _known_to(self._host, settings)
+
+    def _require_clear_keys(self, contender: Contender, grid: Grid, tasks: Tasks) -> None:
+        options = {option for term in tasks for option in options_of(type(term.task))}
+        for key in (*grid, *self._shared_grid):
+            if key in self._settings and key in options:
+                raise UsageError(
+                    f"the grid's {key} could be the agent's or a task's. Write agent.{key}, or LABEL.{key}."
+                )
+        own = [*contender.agent, *(key for key in contender.grid if _is_a_setting(key, self._settings))]
+        shared = {key.removeprefix("agent.") for key in self._shared_grid}
+        for key in own:
+            if key.removeprefix("agent.") in shared:
+                raise UsageError(f"a contender sets {key}, which the study's grid also varies. Leave one of them out.")
+
+    def _with_options(self, tasks: Tasks, options: Mapping[str, Any]) -> Tasks:
+        """The tasks at a point of a grid, whose keys are options, ``weight``, or either as ``LABEL.key``."""
+        terms = tasks.labelled()
+        known = {label: {"weight", *options_of(type(term.task))} for label, term in terms.items()}
+        for key, value in options.items():
+            wanted, _, option = key.rpartition(".")
+            changed = [label for label in terms if wanted in ("", label) and option in known[label]]
+            if not changed:
+                choices = [f"{label}.{each}" if wanted else each for label in known for each in known[label]]
+                raise UsageError(f"for {tasks}: {unknown('grid key', key, {*choices, *self._settings})}")
+            terms |= {label: _with_option(terms[label], option, value) for label in changed}
+        return Tasks(tuple(terms.values()))
+
+
+def _with_option(term: Term, option: str, value: Any) -> Term:
+    if option == "weight" and "weight" not in options_of(type(term.task)):
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise UsageError(f"the grid's weight must be a number, not {value!r}")
+        return dataclasses.replace(term, weight=term.weight * value)
+    check_options(type(term.task), Call(1, term.name, {option: value}))
+    try:
+        return term.with_options({option: value}, {})
+    except ValueError as error:
+        raise UsageError(f"{term.name}: {error}") from error
+
+
+def _is_a_setting(key: str, settings: Collection[str]) -> bool:
+    return key in settings or key.startswith("agent.")
+
+
+def _size(grid: Grid) -> int:
+    for key, values in grid.items():
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise UsageError(f"the grid's {key} must be a list of one or more values, not {values!r}")
+    return math.prod(map(len, grid.values()))
+
+
+def _points(grid: Grid) -> Iterator[dict[str, Any]]:
+    for values in itertools.product(*grid.values()):
+        yield {key: plain(x.item() if hasattr(x, "item") else x) for key, x in zip(grid, values, strict=True)}
+
+
+def _suffixed(name: str, point: Mapping[str, Any]) -> str:
+    words = ", ".join(f"{key}={value}" for key, value in point.items())
+    return f"{name} [{words}]" if words else name

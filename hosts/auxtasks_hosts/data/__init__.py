@@ -1,0 +1,1 @@
+"""What an algorithm learns from: stored steps, and the schedule on which they are drawn."""

@@ -1,0 +1,199 @@
+"""What the loops need of an env.
+
+An env emits *frames*, in the compact form that replay keeps: bytes for pixels, an index for a discrete
+state. A *stack* is the last D frames, oldest first. ``Environment.observe`` turns stacks into what networks see.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from auxtasks import PyTree, UsageError
+from auxtasks.identity.python_code import Inspection, inspect_code
+from auxtasks_hosts.envs import pictures
+from auxtasks_hosts.mdp import MDP
+
+
+class StepResult(NamedTuple):
+    """One step of N envs. An env whose episode ended has already begun the next.
+
+    Attributes:
+        frame: where the step arrived, even if the episode ended there.
+        current: what each env shows now: ``frame``, or the first frame of a new episode.
+    """
+
+    frame: Any
+    reward: Any
+    terminated: Any
+    ended: Any
+    current: Any
+
+
+def along_rows(mask: Any, like: Any) -> Any:
+    """``mask`` with axes appended, so that it broadcasts against ``like``."""
+    return mask.reshape(mask.shape + (1,) * (like.ndim - mask.ndim))
+
+
+def push(stack: Any, frame: Any, fresh: Any) -> Any:
+    """Add ``[N, ...]`` frames to ``[N, D, ...]`` stacks. Before a ``fresh`` episode's first frame lie zeros."""
+    if stack.shape[1] == 1:
+        return frame[:, None]
+    xp, kept = stack.__array_namespace__(), stack[:, 1:]
+    return xp.concat([xp.where(along_rows(fresh, kept), xp.zeros((), kept.dtype), kept), frame[:, None]], axis=1)
+
+
+class Environment(abc.ABC):
+    """A kind of env. It holds no running episodes.
+
+    Attributes:
+        first_action: what the env calls action 0.
+        mdp: the finite MDP behind it, if there is one.
+        bytes_per_copy: the main memory that one running copy takes at least, where that is known.
+    """
+
+    name: str
+    num_actions: int
+    first_action = 0
+    frame_shape: tuple[int, ...]
+    frame_dtype: Any
+    mdp: MDP | None = None
+    bytes_per_copy = 0
+
+    @abc.abstractmethod
+    def render(self, frames: Array) -> Array:
+        """``[B, *frame_shape]`` frames as float32 vectors, or as images with channels last."""
+
+    @abc.abstractmethod
+    def film(self, seed: int) -> Episodes:
+        """One copy, which Python steps and which can be pictured."""
+
+    def details(self) -> dict[str, Any]:
+        """What decides its behaviour, beside its name and the agent's settings."""
+        return {}
+
+    def to_frames(self, obs: Any) -> np.ndarray:
+        """Observations, as the env's own interface gives them, as frames."""
+        return np.asarray(obs, self.frame_dtype)
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        """A frame as RGB bytes."""
+        return pictures.draw(np.asarray(self.render(jnp.asarray(frame[None]))[0]))
+
+    def observe(self, stacks: Any) -> Array:
+        """``[..., D, *frame_shape]`` stacks as observations, with the frames joined along the last axis."""
+        leading = stacks.shape[: stacks.ndim - len(self.frame_shape)]
+        rendered = self.render(jnp.reshape(stacks, (-1, *self.frame_shape)))
+        stacked = jnp.moveaxis(rendered.reshape(*leading, *rendered.shape[1:]), len(leading) - 1, -2)
+        return stacked.reshape(*stacked.shape[:-2], -1)
+
+    def first_stack(self, frames: Any, depth: int) -> Any:
+        """The stacks with which episodes begin."""
+        xp = frames.__array_namespace__()
+        return xp.stack([xp.zeros_like(frames)] * (depth - 1) + [frames], axis=1)
+
+
+class JaxEnv(Environment):
+    """An env of pure functions, which runs inside the compiled loop."""
+
+    @abc.abstractmethod
+    def reset_one(self, key: Array) -> tuple[PyTree, Array]:
+        """A state and its frame."""
+
+    @abc.abstractmethod
+    def step_one(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, Array, Array, Array, Array]:
+        """The state, frame, reward, termination and truncation, with no reset."""
+
+    def film(self, seed: int) -> Episodes:
+        return _Stepped(self, seed)
+
+    def reset(self, keys: Array) -> tuple[PyTree, Array]:
+        """One episode a key."""
+        state, frame = jax.vmap(self.reset_one)(keys)
+        # Weakly typed leaves would change type in a checkpoint, and the loop would compile again.
+        return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state), frame.astype(self.frame_dtype)
+
+    def step(self, keys: Array, state: PyTree, actions: Array) -> tuple[PyTree, StepResult]:
+        """Step N envs, given ``[2, N]`` keys: one for the step, and one for a reset."""
+        stepped, frame, reward, terminated, truncated = jax.vmap(self.step_one)(keys[0], state, actions)
+        stepped = jax.tree.map(lambda new, old: new.astype(old.dtype), stepped, state)
+        frame, ended = frame.astype(self.frame_dtype), terminated | truncated
+
+        def restart() -> tuple[PyTree, Array]:
+            def pick(fresh: Array, old: Array) -> Array:
+                return jnp.where(along_rows(ended, old), fresh, old)
+
+            return jax.tree.map(pick, self.reset(keys[1]), (stepped, frame))
+
+        state, current = jax.lax.cond(ended.any(), restart, lambda: (stepped, frame))
+        return state, StepResult(frame, reward.astype(jnp.float32), terminated, ended, current)
+
+
+class Episodes(abc.ABC):
+    """N running copies of a ``PythonEnv``.
+
+    Attributes:
+        first: their first frames.
+    """
+
+    kind: Environment
+    first: np.ndarray
+
+    @abc.abstractmethod
+    def step(self, actions: np.ndarray) -> StepResult: ...
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def picture(self, frame: np.ndarray) -> np.ndarray:
+        """The first copy as RGB bytes, given the frame at which it has just arrived."""
+        return self.kind.picture(frame)
+
+
+class _Stepped(Episodes):
+    def __init__(self, kind: JaxEnv, seed: int) -> None:
+        self.kind, self._step = kind, jax.jit(kind.step)
+        self._key, first_key = jax.random.split(jax.random.key(seed))
+        self._state, frames = jax.jit(kind.reset)(first_key[None])
+        self.first = np.asarray(frames)
+
+    def step(self, actions: np.ndarray) -> StepResult:
+        keys = jax.random.split(self._key, (3, 1))
+        self._key, (self._state, result) = keys[0, 0], self._step(keys[1:], self._state, actions)
+        return jax.device_get(result)
+
+    def close(self) -> None:
+        del self._state
+
+
+class PythonEnv(Environment):
+    """An env that Python steps."""
+
+    @abc.abstractmethod
+    def start(self, seeds: Sequence[int]) -> Episodes:
+        """One copy a seed."""
+
+    def inspect(self) -> Inspection:
+        """What ``inspect_code`` finds in whatever of the env is the user's own."""
+        return inspect_code()
+
+    def start_evaluation(self, seeds: Sequence[int]) -> Episodes:
+        """One copy a seed, whose episodes begin as those of an evaluation do."""
+        return self.start(seeds)
+
+    def film(self, seed: int) -> Episodes:
+        return self.start([seed])
+
+
+def numbered_frames(obs: Any, first: int, count: int) -> np.ndarray:
+    """Discrete observations as frames, which count from 1 since 0 pads a stack."""
+    frames = np.asarray(obs) - first + 1
+    if not np.isin(frames, np.arange(1, count + 1)).all():
+        raise UsageError(f"an observation must be a whole number from {first} to {first + count - 1}")
+    return frames.astype(np.int32)

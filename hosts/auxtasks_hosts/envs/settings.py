@@ -1,0 +1,45 @@
+"""The settings that change the problem, and not the agent. This module must not import jax."""
+
+from typing import Literal
+
+from auxtasks.settings import HostSettings, setting
+
+
+class EnvSettings(HostSettings):
+    """Runs that differ in any of these are never compared."""
+
+    clip_rewards: bool = setting(
+        False, "The learner sees rewards clipped to [-1, 1]. Reported returns are always raw.", role="env", atari=True
+    )
+    sparse_rewards: bool = setting(False, "The learner sees no negative rewards.", role="env")
+    frame_stack: int = setting(1, "Frames in one observation.", least=1, most=100, role="env", atari=4)
+    sticky_actions: float = setting(
+        0.0,
+        "The chance that a gymnax or Atari env repeats the last action.",
+        most=1,
+        role="env",
+        only_for=("gymnax", "minatar", "atari"),
+        minatar=0.1,
+        atari=0.25,
+    )
+    full_action_space: bool = setting(
+        False,
+        "Offer every MinAtar or Atari action, not just those that the game uses.",
+        role="env",
+        only_for=("minatar", "atari"),
+    )
+    observation: Literal["one_hot", "coordinates", "pixels"] = setting(
+        "one_hot", "What a tabular env shows of its state.", role="env", only_for=("tabular",)
+    )
+    time_limit: int = setting(
+        0, "Steps after which an episode is cut; 0 for the env's own limit.", most=2**28, role="env"
+    )
+    eval_epsilon: float = setting(0.0, "The rate of random actions in an evaluation.", most=1, role="env", atari=0.001)
+    eval_noops: int = setting(
+        0,
+        "The most no-op steps, of one emulator frame each, that open an Atari evaluation episode.",
+        most=10_000,
+        role="env",
+        only_for=("atari",),
+        atari=30,
+    )

@@ -1,0 +1,13 @@
+from .agent import Agent as Agent
+from .agent import load_run as load_run
+from .algorithm import Algorithm as Algorithm
+from .algorithm import LearnerState as LearnerState
+from .algorithm import replay as replay
+from .algorithm import rollouts as rollouts
+from .arena import Arena as Arena
+from .host import DeepHost as DeepHost
+from .plots import plot_training as plot_training
+from .results import TrainResult as TrainResult
+from .settings import TrainingSettings as TrainingSettings
+from .trainer import Trainer as Trainer
+from .trainer import train as train

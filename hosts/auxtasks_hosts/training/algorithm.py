@@ -1,0 +1,210 @@
+"""The base class of an RL algorithm: a network, an objective and an optimiser, with pure methods."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from auxtasks import ActionValues, Batch, Objective, PyTree, Spec, Tasks
+from auxtasks_hosts.data.batches import as_batch
+from auxtasks_hosts.data.replay import ReplayBuffer, Sequences
+from auxtasks_hosts.data.schedule import UpdateRule, replay, rollouts
+from auxtasks_hosts.networks.adapters import EncoderLike, as_network
+from auxtasks_hosts.networks.encoders import KERNELS, default_encoder
+from auxtasks_hosts.seeds import as_key
+from auxtasks_hosts.training.arena import Arena
+from auxtasks_hosts.training.optimizers import make_optimizer
+from auxtasks_hosts.training.settings import TrainingSettings
+
+__all__ = ["Algorithm", "LearnerState", "replay", "rollouts"]
+
+S = TypeVar("S", bound=TrainingSettings)
+
+
+class LearnerState(NamedTuple):
+    """All that updates change.
+
+    Attributes:
+        params: ``{"encoder": ..., "tasks": {label: ...}}``.
+        target: the target network's copy of them, or None if there is no target network.
+        tasks: each task's own state, by label.
+        updates, syncs: the gradient steps and the target copies so far.
+        key: the data of the key from which each gradient step's is derived.
+        totals: the sums since the last log row of the scalars in ``Algorithm.logged``, and then their count.
+        failed: for each task, whether its loss was non-finite at the first gradient step where any was.
+    """
+
+    params: PyTree
+    target: PyTree
+    optimizer: PyTree
+    tasks: PyTree
+    updates: Array
+    syncs: Array
+    key: Array
+    totals: Any
+    failed: Array
+
+
+class Algorithm(abc.ABC, Generic[S]):
+    """An RL algorithm. ``DeepHost`` turns a subclass into a host.
+
+    A subclass defines ``update_rule`` and ``update``. It may override ``epsilon``, ``act``, ``prepare`` and
+    ``learning_rate``. All but the first two run under ``jax.jit``, apart from ``epsilon``, which is given NumPy.
+
+    Attributes:
+        settings: with every default filled in.
+        objective: the main and the auxiliary tasks, on the encoder.
+        logged: the names of the scalars that gradient steps add up.
+    """
+
+    def __init__(
+        self,
+        arena: Arena,
+        settings: S,
+        main: Tasks,
+        tasks: Tasks,
+        encoder: EncoderLike | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+    ) -> None:
+        self.env = arena.env
+        self.settings = settings
+        self.rule = self.update_rule()
+        self.buffer = ReplayBuffer(self.rule.size, settings.num_envs, settings.frame_stack, self.rule.in_order)
+        if encoder is None:
+            encoder = functools.partial(default_encoder, settings=settings)
+        self.network = as_network(encoder, arena.sample.obs, settings.fast_convolutions)
+        spec = Spec(
+            obs_shape=arena.sample.obs.shape[1:],
+            num_actions=self.env.num_actions,
+            feature_dim=self.network.feature_dim,
+            discount=settings.discount,
+            values=ActionValues(settings.loss, KERNELS[settings.initializer]),
+            n_step=self.rule.n_step,
+            frame_stack=settings.frame_stack,
+            sample=arena.sample,
+        )
+        self.objective = Objective(spec, self.network.apply, tasks, main=main)
+        self.optimizer = make_optimizer(settings, self.learning_rate(), optimizer)
+        self.param_shapes, self.batch_shapes, report = jax.eval_shape(self._try_the_tasks, jax.random.key(0))
+        self.logged = [f"{label}/loss" for label in self.objective.terms] + sorted(report.metrics)
+
+    # What a subclass says.
+
+    @abc.abstractmethod
+    def update_rule(self) -> UpdateRule:
+        """When to update, and on what: ``replay(...)`` or ``rollouts(...)``."""
+
+    @abc.abstractmethod
+    def update(self, state: LearnerState, batch: Batch) -> LearnerState:
+        """Learn from a batch, usually by ``gradient_step`` or ``train_epochs``."""
+
+    def prepare(self, params: PyTree, batch: Batch) -> Batch:
+        """The batch that ``update`` is given. Put anything that the main task needs in its ``extras``."""
+        return batch
+
+    def act(self, params: PyTree, obs: Array, key: Array) -> Array:
+        """``[N]``: the actions to take in training, where they are not random."""
+        return self.greedy(params, obs)
+
+    def epsilon(self, steps: Any) -> Any:
+        """The rate of uniformly random actions, after each of these numbers of agent steps."""
+        return np.zeros_like(steps, float)
+
+    def learning_rate(self) -> float | optax.Schedule:
+        """A number, or a function of the count of gradient steps."""
+        return self.settings.learning_rate
+
+    # What a subclass may call.
+
+    def action_values(self, params: PyTree, obs: Array) -> Array:
+        """``[N, A]``: the main task's."""
+        return self.objective.main_values(params, self.objective.encode(params["encoder"], obs))
+
+    def greedy(self, params: PyTree, obs: Array) -> Array:
+        """``[N]``: the actions of the highest value, which are also those of an evaluation."""
+        return self.action_values(params, obs).argmax(axis=-1).astype(jnp.int32)
+
+    def gradient_step(self, state: LearnerState, batch: Batch) -> LearnerState:
+        """One step of the optimiser on the sum of the tasks' losses."""
+        grads, report = jax.grad(self.objective.loss, has_aux=True)(*self._loss_arguments(state, batch))
+        changes, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
+        losses = [report.losses[label] for label in self.objective.terms]
+        scalars = jnp.stack([*losses, *(report.metrics[name] for name in sorted(report.metrics)), 1.0])
+        return state._replace(
+            params=self.objective.refresh_params(optax.apply_updates(state.params, changes), report.state),
+            optimizer=optimizer_state,
+            tasks=_strongly_typed(report.state),
+            updates=state.updates + 1,
+            totals=state.totals + scalars,
+            failed=jnp.where(state.failed.any(), state.failed, ~jnp.isfinite(scalars[: len(losses)])),
+        )
+
+    def train_epochs(self, state: LearnerState, batch: Batch, epochs: int, minibatches: int) -> LearnerState:
+        """For each epoch, shuffle the batch, cut it into minibatches, and take a gradient step on each."""
+        rows = len(batch.weight)
+        keys = jax.random.split(jax.random.fold_in(self._key(state), 0), epochs)
+        orders = jax.vmap(lambda key: jax.random.permutation(key, rows))(keys)
+
+        def step(state: LearnerState, chosen: Array) -> tuple[LearnerState, None]:
+            return self.gradient_step(state, batch.select(chosen)), None
+
+        return jax.lax.scan(step, state, orders.reshape(epochs * minibatches, rows // minibatches))[0]
+
+    # What the loops call.
+
+    def init(self, parameters_key: Array, updates_key: Array) -> LearnerState:
+        params, task_states = self._init_objective(as_key(parameters_key))
+        state = LearnerState(
+            params=params,
+            target=params if self.rule.target_every else None,
+            optimizer=self.optimizer.init(params),
+            tasks=task_states,
+            updates=jnp.int32(0),
+            syncs=jnp.int32(0),
+            key=updates_key,
+            totals=jnp.zeros(len(self.logged) + 1),
+            failed=jnp.zeros(len(self.objective.terms), bool),
+        )
+        return _strongly_typed(state)
+
+    def learn(self, state: LearnerState, sequences: Sequences) -> LearnerState:
+        return self.update(state, self._batch(state.params, sequences))
+
+    def sync_target(self, state: LearnerState) -> LearnerState:
+        return state._replace(target=state.params, syncs=state.syncs + 1)
+
+    def gradient_statistics(self, state: LearnerState, sequences: Sequences) -> dict[str, dict[str, Array]]:
+        return self.objective.gradient_shares(*self._loss_arguments(state, self._batch(state.params, sequences)))
+
+    def _batch(self, params: PyTree, sequences: Sequences) -> Batch:
+        return self.prepare(params, as_batch(self.env, self.settings, sequences))
+
+    def _key(self, state: LearnerState) -> Array:
+        return jax.random.fold_in(as_key(state.key), state.updates)
+
+    def _loss_arguments(self, state: LearnerState, batch: Batch) -> tuple[Any, ...]:
+        return state.params, state.tasks, batch, self._key(state), state.target, state.updates
+
+    def _init_objective(self, key: Array) -> tuple[PyTree, PyTree]:
+        encoder_key, tasks_key = jax.random.split(key)
+        return self.objective.init(tasks_key, self.network.init(encoder_key))
+
+    def _try_the_tasks(self, key: Array) -> Any:
+        """Run every task once. This is done on shapes alone, so that its mistakes show before training."""
+        params, state = self._init_objective(key)
+        batch = self._batch(params, self.buffer.blank(self.env, self.rule.batch_size, self.objective.horizon))
+        return params, batch, self.objective.loss(params, state, batch, key)[1]
+
+
+def _strongly_typed(tree: PyTree) -> PyTree:
+    """A weakly typed leaf, such as a task's ``0.0``, would change type on its way through a checkpoint."""
+    return jax.tree.map(
+        lambda leaf: leaf.astype(leaf.dtype) if jax.typeof(leaf).weak_type else leaf, jax.tree.map(jnp.asarray, tree)
+    )

@@ -1,0 +1,160 @@
+"""Acting, storing and updating as one compiled program, for envs that are written in JAX."""
+
+from __future__ import annotations
+
+import time
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from auxtasks import PyTree
+from auxtasks_hosts.compiler import Compiler
+from auxtasks_hosts.data.replay import DeviceStorage, Sequences
+from auxtasks_hosts.data.schedule import Stretch
+from auxtasks_hosts.envs.base import JaxEnv, push
+from auxtasks_hosts.progress import busy
+from auxtasks_hosts.seeds import Stream, as_key, derive, key_data
+from auxtasks_hosts.training.algorithm import LearnerState
+from auxtasks_hosts.training.checkpoints import from_arrays, to_arrays
+from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop
+
+_STRETCH_SECONDS = 1.0
+_FIRST_STRETCH_UPDATES = 4
+
+
+class _Carry(NamedTuple):
+    state: LearnerState
+    actor: Actor
+    envs: PyTree
+    storage: DeviceStorage
+
+
+class CompiledLoop(Loop[JaxEnv]):
+    longest_stretch = 1024
+    frames_per_slot = 2
+
+    def _compile(self, compiler: Compiler) -> None:
+        self._start = compiler(self._first_carry)
+        self._advance = compiler(self._run_stretch, donate_argnums=0)
+        self._read = compiler(self._sequences)
+        self._evaluate = compiler(self._play_episodes)
+        self._clock = lambda: time.perf_counter() - compiler.seconds
+        self._stretch_updates = _FIRST_STRETCH_UPDATES
+        self._last_stretch_began = 0.0
+        self._last_stretch_updates = 0
+
+    def _run_stretch(self, carry: _Carry, stretch: Stretch, keys: Array, start: Array, length: Array) -> _Carry:
+        """The training loop itself."""
+        algorithm = self.algorithm
+        env_key, acting_key = keys
+
+        def keys_of(vector_step: Array) -> Array:
+            return jax.random.split(jax.random.fold_in(as_key(env_key), vector_step), (2, self.settings.num_envs))
+
+        vector_steps = start + jnp.arange(len(stretch.slot), dtype=jnp.uint32)
+        env_keys = jax.vmap(keys_of)(vector_steps)
+
+        def vector_step(t: Array, carry: _Carry) -> _Carry:
+            state, actor, envs, storage = carry
+            own_actions = self._act(state.params, actor.stack, acting_key, vector_steps[t])
+            actions = jnp.where(stretch.random_action[t] < 0, own_actions, stretch.random_action[t])
+            envs, result = self.env.step(env_keys[t], envs, actions)
+            next_actor, steps = actor.after(actions, result)
+            storage = storage.written(stretch.slot[t], steps, actor.stack[:, -1])
+
+            def update(u: Array, state: LearnerState) -> LearnerState:
+                return algorithm.learn(state, self._sequences(storage, stretch.chosen[u]))
+
+            state = jax.lax.fori_loop(stretch.updates[t], stretch.updates[t + 1], update, state)
+            if algorithm.rule.target_every:
+                # This loop makes one pass or none. A cond would copy the whole state at every step.
+                state = jax.lax.fori_loop(0, stretch.sync[t], lambda _, state: algorithm.sync_target(state), state)
+            return _Carry(state, next_actor, envs, storage)
+
+        return jax.lax.fori_loop(0, length, vector_step, carry)
+
+    def begin(self, seed: int, state: LearnerState, vector_step: int = 0, saved: Arrays | None = None) -> None:
+        self.seed, self.state, self.vector_step = seed, state, vector_step
+        self._last_stretch_updates = 0
+        self._keys = np.stack([key_data(derive(seed, stream)) for stream in (Stream.ENVS, Stream.ACTING)])
+        parts = self._start(key_data(derive(seed, Stream.ENVS, 1)))
+        self.actor, self._envs, self._storage = parts if saved is None else from_arrays(parts, saved)
+
+    def next_stop(self) -> int:
+        """Nothing can be shown or stopped during a stretch, so one is kept to about a second.
+
+        One program serves every length, so the numbers do not depend on where these stops fall.
+        """
+        if self._last_stretch_updates:
+            updates_a_second = self._last_stretch_updates / (self._clock() - self._last_stretch_began)
+            self._stretch_updates = int(updates_a_second * _STRETCH_SECONDS)
+        paced = self.schedule.reach(self._stretch_updates, self.vector_step)
+        return min(max(paced, self.vector_step + 1), super().next_stop())
+
+    def advance(self, stop: int) -> None:
+        schedule = self.schedule
+        stretch = schedule.stretch(self.seed, self.vector_step, stop)
+        self._last_stretch_began = self._clock()
+        self._last_stretch_updates = len(stretch.chosen)
+        # Every stretch is padded to one size, so that one program serves them all.
+        padded = Stretch(
+            *(_pad(array, schedule.longest_stretch + 1) for array in stretch[:-1]),  # type: ignore[misc]
+            chosen=_pad(stretch.chosen, schedule.most_updates),
+        )
+        carry = _Carry(self.state, self.actor, self._envs, self._storage)
+        start = np.uint32(self.vector_step % 2**32)
+        carry = self._advance(carry, padded, self._keys, start, np.int32(stop - self.vector_step))
+        self.state, self.actor, self._envs, self._storage = carry
+        self.vector_step = stop
+
+    def read(self, chosen: np.ndarray) -> Sequences:
+        return self._read(self._storage, chosen)
+
+    def evaluate(self, params: PyTree, seeds: np.random.SeedSequence, episodes: int, progress: bool) -> np.ndarray:
+        with busy(progress, "evaluating"):
+            return np.asarray(self._evaluate(params, key_data(seeds), np.zeros(episodes, np.float32)), float)
+
+    def save(self) -> Arrays:
+        return to_arrays((self.actor, self._envs, self._storage))
+
+    def end(self) -> None:
+        del self._envs, self._storage
+
+    def _sequences(self, storage: DeviceStorage, chosen: Array) -> Sequences:
+        return self.buffer.read(storage, chosen, self.algorithm.objective.horizon)
+
+    def _first_carry(self, key: Array) -> tuple[Actor, PyTree, DeviceStorage]:
+        envs, frames = self.env.reset(jax.random.split(as_key(key), self.settings.num_envs))
+        actor = Actor.starting(self.env.first_stack(frames, self.buffer.depth))
+        return actor, envs, DeviceStorage.empty(self.buffer, self.env)
+
+    def _play_episodes(self, params: PyTree, key: Array, returns: Array) -> Array:
+        episodes = len(returns)
+        reset_key, steps_key = jax.random.split(as_key(key))
+        exploration_key = jax.random.fold_in(as_key(key), Stream.EXPLORATION)
+
+        def step(carry: Any) -> Any:
+            t, playing, returns, envs, stack = carry
+            keys = jax.random.split(jax.random.fold_in(steps_key, t), (2, episodes))
+            actions = self._greedy(params, stack)
+            if self.settings.eval_epsilon:
+                chance_key, action_key = jax.random.split(jax.random.fold_in(exploration_key, t))
+                explores = jax.random.uniform(chance_key, (episodes,)) < self.settings.eval_epsilon
+                random = jax.random.randint(action_key, (episodes,), 0, self.env.num_actions, actions.dtype)
+                actions = jnp.where(explores, random, actions)
+            envs, result = self.env.step(keys, envs, actions)
+            stack = push(stack, result.current, result.ended)
+            return t + 1, playing & ~result.ended, returns + playing * result.reward, envs, stack
+
+        envs, frames = self.env.reset(jax.random.split(reset_key, episodes))
+        start = (0, jnp.ones(episodes, bool), returns, envs, self.env.first_stack(frames, self.buffer.depth))
+        return jax.lax.while_loop(lambda carry: carry[1].any() & (carry[0] < EVALUATION_LIMIT), step, start)[2]
+
+
+def _pad(array: np.ndarray, length: int) -> np.ndarray:
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded

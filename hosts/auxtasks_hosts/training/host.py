@@ -1,0 +1,227 @@
+"""Turn an algorithm into a host, with resuming, logs, studies and reports."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from auxtasks import (
+    HostMetrics,
+    Overview,
+    Printout,
+    Registry,
+    RunConfig,
+    RunFailed,
+    SeedResult,
+    Tasks,
+    TasksLike,
+    Unsupported,
+)
+from auxtasks.identity import Identity
+from auxtasks.identity.defaults import changed_defaults
+from auxtasks.output import saved_in, table
+from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.envs.settings import EnvSettings
+from auxtasks_hosts.mdp import load_mdp
+from auxtasks_hosts.tabular.exact_metrics import ExactMetrics
+from auxtasks_hosts.training import limits
+from auxtasks_hosts.training.algorithm import Algorithm
+from auxtasks_hosts.training.arena import Arena
+from auxtasks_hosts.training.results import seed_result
+from auxtasks_hosts.training.settings import TrainingSettings
+from auxtasks_hosts.training.trainer import Trainer, choose_heaps
+
+_CURVE_POINTS = 25
+_KEPT_PROBES = 512
+
+
+class DeepHost:
+    """The host of an ``Algorithm``. Offer one through the hook ``auxtasks_hosts``.
+
+    Args:
+        settings: the algorithm's settings class.
+        default_main: the task on which its agents act, unless the user chooses another.
+        title: what reports call it; by default the name of the algorithm's class.
+    """
+
+    trains_an_agent = True
+    inputs: Sequence[str] = ("vector", "image")
+
+    def __init__(
+        self,
+        algorithm: type[Algorithm[Any]],
+        settings: type[TrainingSettings],
+        default_main: TasksLike = "q",
+        title: str | None = None,
+    ) -> None:
+        self.algorithm, self.settings, self.default_main = algorithm, settings, default_main
+        self.metrics = HostMetrics(title=title or algorithm.__name__)
+
+    def find_env(self, env_id: str, registry: Registry) -> tuple[str, SharedEnv]:
+        source: EnvLike = env_id
+        if family_of(env_id) == "tabular":
+            source = load_mdp(env_id.removeprefix("tabular/"), registry)
+        elif family_of(env_id) == "gymnasium":
+            # A script may have registered it, and a worker does not run that script.
+            source = gymnasium.registry.get(env_id, env_id)
+        return env_id, SharedEnv(env_id, source)
+
+    def prepare(self, config: RunConfig, registry: Registry) -> TrainingExperiment:
+        return TrainingExperiment(self, config, registry)
+
+    def check(self, tasks: Tasks, registry: Registry) -> None:
+        settings = {"n_step": 2} if "n_step" in self.settings.declared else {}
+        set_up = functools.partial(Trainer, tasks=tasks, host=self.name_in(registry), registry=registry)
+        try:
+            set_up(_small_arena("one_hot"), settings=settings)
+        except Unsupported:
+            set_up(_small_arena("pixels"), settings=settings | {"observation": "pixels"})
+
+    def name_in(self, registry: Registry) -> str:
+        return next(name for name in registry.hosts if registry.hosts[name] is self)
+
+
+@functools.cache
+def _small_arena(observation: str) -> Arena:
+    return Arena("tabular/four_rooms", {"observation": observation})
+
+
+class SharedEnv:
+    """An env of a study, whose contenders share what is slow to make. None of that is sent to a worker."""
+
+    def __init__(self, env_id: str, source: EnvLike) -> None:
+        self.id, self.source = env_id, source
+        self._arenas: dict[Any, Arena] = {}
+
+    def __reduce__(self) -> Any:
+        return SharedEnv, (self.id, self.source)
+
+    def arena(self, settings: TrainingSettings, registry: Registry) -> Arena:
+        own = {name: getattr(settings, name) for name in EnvSettings.declared}
+        key = tuple(own.values())
+        if key not in self._arenas:
+            self._arenas[key] = Arena(self.source, own, registry)
+        return self._arenas[key]
+
+    @functools.cached_property
+    def exact_metrics(self) -> ExactMetrics:
+        return ExactMetrics(self.source)
+
+
+class TrainingExperiment:
+    """One configuration of a deep host."""
+
+    def __init__(self, host: DeepHost, config: RunConfig, registry: Registry) -> None:
+        self._config = config
+        self._env: SharedEnv = config.env
+        settings, defaults = dict(config.settings), dict(config.defaults)
+        env: EnvLike | Arena = self._env.id
+        self._kept: list[str] = []
+        self._is_exact = False
+        if config.in_study:
+            family = family_of(self._env.source)
+            today = _study_defaults(host.settings().resolved(family), config)
+            self._kept = changed_defaults(defaults, today, settings)
+            defaults = today | defaults
+            resolved = host.settings.of(settings).resolved(family, defaults)
+            settings |= {name: value for name, value in resolved.limits_for(config.steps).items() if name in settings}
+            choose_heaps(family, resolved, config.main + config.tasks)
+            env = self._env.arena(resolved, registry)
+            self._is_exact = env.probes_every_state
+        self._trainer = Trainer(
+            env,
+            config.tasks,
+            main=config.main,
+            settings=settings,
+            encoder=config.encoder,
+            host=host.name_in(registry),
+            registry=registry,
+            defaults=defaults,
+            measure=self._exact_metrics if self._is_exact else None,
+            check_memory=False,
+        )
+
+    def _exact_metrics(self, features: np.ndarray) -> dict[str, float | None]:
+        return self._env.exact_metrics.of_network(features)
+
+    @functools.cached_property
+    def _identity(self) -> Identity:
+        settings = self._trainer.settings
+        reporting = {name: getattr(settings, name) for name in settings.names("reporting")}
+        return self._trainer.describe(afresh=False).with_settings(reporting=reporting)
+
+    def describe(self) -> Identity:
+        return self._identity
+
+    def overview(self) -> Overview:
+        trainer = self._trainer
+        notes = trainer.warnings(self._config.steps)
+        if self._kept:
+            notes.append(f"the study keeps the defaults that it was begun with: {', '.join(self._kept)}.")
+        return Overview(
+            memory_bytes=trainer.loop.replay_bytes,
+            reference_scores=trainer.arena.reference_scores,
+            probes=hashlib.sha256(trainer.arena.probes.tobytes()).hexdigest()[:10],
+            notes=notes,
+        )
+
+    def require_room(self) -> None:
+        limits.require_room_to_train(self._trainer.loop)
+
+    def run(
+        self, seeds: Sequence[int], out: Mapping[int, Path], progress: Callable[[float], None]
+    ) -> Iterator[SeedResult]:
+        for seed in seeds:
+            try:
+                yield self._run_seed(seed, out.get(seed), progress)
+            except Exception as error:
+                yield SeedResult(seed=seed, error=error)
+
+    def _run_seed(self, seed: int, out: Path | None, progress: Callable[[float], None]) -> SeedResult:
+        trainer, steps = self._trainer, self._config.steps
+        begun_with = self._identity.description(with_numbers=False)
+        identity = trainer.describe(seed)
+        if changes := identity.code_changes_since(begun_with):
+            raise RunFailed(f"since the study was started, {'; '.join(changes)}. Run the study again.")
+        result = trainer.run_as(
+            lambda: identity, steps, seed, out, callback=lambda row: progress(row["step"] / steps), extendable=False
+        )
+        measured = seed_result(seed, result.summary(), result.log, trainer.algorithm.objective.main)
+        measured.metrics["parameters"] = sum(leaf.size for leaf in jax.tree.leaves(result.params))
+        if self._is_exact:
+            measured.metrics["random_distance"] = self._env.exact_metrics.random_distance
+        kept = np.sort(np.random.default_rng(0).permutation(len(result.features))[:_KEPT_PROBES])
+        return dataclasses.replace(measured, features=result.features[kept].astype(np.float32))
+
+    def train(self, seed: int, out: Path | None, tensorboard: bool) -> Printout:
+        from auxtasks_hosts.figures import save_figure
+        from auxtasks_hosts.training.plots import overview
+
+        result = self._trainer.run(self._config.steps, seed=seed, out=out, tensorboard=tensorboard)
+        if result.out:
+            save_figure(overview(result), result.out / "training.png")
+        resumed = f" (resumed from {result.resumed_from:,})" if result.resumed_from else ""
+        rows = {
+            "steps": f"{result.steps:,}{resumed}",
+            "updates": f"{result.updates:,}",
+            "steps a second": result.steps_per_second,
+            f"greedy return, mean of {len(result.eval_returns)}": result.eval_return,
+        } | {name.replace("_", " "): value for name, value in result.representation.items()}
+        heading = f"{result.tasks} on {result.env}"
+        return Printout(result.summary(), [heading, table(["measure", "value"], rows.items()), saved_in(result.out)])
+
+
+def _study_defaults(usual: TrainingSettings, config: RunConfig) -> dict[str, Any]:
+    """Today's defaults for a study's runs, which depend on how long these are."""
+    defaults = usual.given() | {"log_every": max(config.steps // _CURVE_POINTS, 1)}
+    if config.fit_to_steps:
+        defaults |= usual.shortened_defaults(config.steps)
+    return defaults | usual.limits_for(config.steps)

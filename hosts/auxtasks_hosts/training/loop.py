@@ -1,0 +1,123 @@
+"""What training needs of a loop, whether it is compiled or stepped by Python."""
+
+from __future__ import annotations
+
+import abc
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from auxtasks import PyTree
+from auxtasks_hosts.compiler import Compiler
+from auxtasks_hosts.data.replay import Sequences, Steps
+from auxtasks_hosts.data.schedule import Schedule
+from auxtasks_hosts.envs.base import Environment, StepResult, push
+from auxtasks_hosts.seeds import as_key
+from auxtasks_hosts.training.algorithm import Algorithm, LearnerState
+from auxtasks_hosts.training.settings import TrainingSettings
+
+Arrays = dict[str, np.ndarray]
+E = TypeVar("E", bound=Environment)
+
+EVALUATION_LIMIT = 108_000
+"""An evaluation episode is cut after this many steps, since a greedy policy may never end one."""
+
+
+class Actor(NamedTuple):
+    """The N episodes that are under way, and each env's tally of those that ended since the last log row."""
+
+    stack: Any
+    age: Any
+    score: Any
+    ended_score: Any
+    ended_count: Any
+
+    @classmethod
+    def starting(cls, stack: Any) -> Actor:
+        xp = stack.__array_namespace__()
+        return cls(stack, *(xp.zeros(len(stack), dtype) for dtype in (np.int32, np.float32, np.float32, np.int32)))
+
+    def after(self, actions: Any, result: StepResult) -> tuple[Actor, Steps]:
+        """The actor one step on, and that step as it is stored."""
+        ended = result.ended
+        score = self.score + result.reward
+        actor = Actor(
+            stack=push(self.stack, result.current, ended),
+            age=(self.age + 1) * ~ended,
+            score=score * ~ended,
+            ended_score=self.ended_score + score * ended,
+            ended_count=self.ended_count + ended,
+        )
+        return actor, Steps(actions, result.reward, result.terminated, self.age, result.frame)
+
+
+class Loop(abc.ABC, Generic[E]):
+    """Acts, stores steps and updates. One loop serves many runs in turn, which share its compiled programs.
+
+    Attributes:
+        state: the learner's. Its buffers are donated at each ``advance``.
+        vector_step: the steps that each env has taken.
+    """
+
+    longest_stretch: int
+    frames_per_slot: int
+    state: LearnerState
+    actor: Actor
+    vector_step: int
+    seed: int
+
+    def __init__(self, env: E, algorithm: Algorithm[Any], compiler: Compiler) -> None:
+        self.env = env
+        self.algorithm = algorithm
+        self.settings: TrainingSettings = algorithm.settings
+        self.buffer = algorithm.buffer
+        self.schedule = Schedule(algorithm.rule, self.buffer, algorithm.epsilon, env.num_actions, self.longest_stretch)
+        self._compile(compiler)
+
+    @property
+    def step(self) -> int:
+        """The agent steps so far, summed over envs."""
+        return self.vector_step * self.settings.num_envs
+
+    @property
+    def replay_bytes(self) -> int:
+        return self.buffer.bytes_needed(self.env, self.frames_per_slot)
+
+    def next_stop(self) -> int:
+        """The farthest vector step to which the next ``advance`` should run."""
+        return self.vector_step + self.schedule.longest_stretch
+
+    def _act(self, params: PyTree, stacks: Array, key: Array, vector_step: Array) -> Array:
+        return self.algorithm.act(params, self.env.observe(stacks), jax.random.fold_in(as_key(key), vector_step))
+
+    def _greedy(self, params: PyTree, stacks: Array) -> Array:
+        return self.algorithm.greedy(params, self.env.observe(stacks))
+
+    @abc.abstractmethod
+    def _compile(self, compiler: Compiler) -> None: ...
+
+    @abc.abstractmethod
+    def begin(self, seed: int, state: LearnerState, vector_step: int = 0, saved: Arrays | None = None) -> None:
+        """Start a run, or take one up from what ``save`` gave."""
+
+    @abc.abstractmethod
+    def advance(self, stop: int) -> None:
+        """Run up to vector step ``stop``, which is no further than ``next_stop``."""
+
+    @abc.abstractmethod
+    def read(self, chosen: np.ndarray) -> Sequences:
+        """The stored steps that ``ReplayBuffer.choose`` chose."""
+
+    @abc.abstractmethod
+    def evaluate(self, params: PyTree, seeds: np.random.SeedSequence, episodes: int, progress: bool) -> np.ndarray:
+        """The raw returns of episodes on envs of their own, which are greedy but for ``eval_epsilon``."""
+
+    @abc.abstractmethod
+    def save(self) -> Arrays:
+        """The stored steps and the actor."""
+
+    @abc.abstractmethod
+    def end(self) -> None:
+        """Let go of the run's envs and stored steps."""

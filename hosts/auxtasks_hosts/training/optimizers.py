@@ -1,0 +1,49 @@
+"""The optimiser: one made from the settings, or a user's own."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from auxtasks import PyTree
+from auxtasks_hosts.training.settings import TrainingSettings
+
+
+def make_optimizer(
+    settings: TrainingSettings, rate: float | optax.Schedule, own: optax.GradientTransformation | None
+) -> optax.GradientTransformation:
+    epsilon = settings.optimizer_epsilon
+    if own is not None:
+        optimizer = _sparing_frozen_heads(own)
+    elif settings.optimizer == "adam":
+        optimizer = optax.adam(rate, eps=epsilon)
+    else:
+        optimizer = optax.rmsprop(rate, decay=0.95, eps=epsilon, eps_in_sqrt=False, centered=True)
+    if settings.clip_gradient:
+        return optax.chain(_clipping(settings.clip_gradient), optimizer)
+    return optimizer
+
+
+def _clipping(largest: float) -> optax.GradientTransformation:
+    """``optax.clip_by_global_norm`` divides each entry, for which XLA writes out a copy of the whole gradient."""
+
+    def squares(leaf: jax.Array) -> jax.Array:
+        # In two stages, which XLA sums ten times as fast as one.
+        return jax.lax.optimization_barrier(jnp.square(leaf).reshape(math.gcd(leaf.size, 32), -1).sum(axis=0)).sum()
+
+    def clip(grads: PyTree, _: PyTree) -> PyTree:
+        return optax.tree.scale(jnp.minimum(1, largest / jnp.sqrt(sum(map(squares, jax.tree.leaves(grads))))), grads)
+
+    return optax.stateless(clip)
+
+
+def _sparing_frozen_heads(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Weight decay would otherwise shrink a task's arrays that take no gradient on purpose."""
+
+    def update(grads: PyTree, state: PyTree, params: PyTree) -> tuple[PyTree, PyTree]:
+        updates, state = optimizer.update(grads, state, params)
+        tasks = jax.tree.map(lambda change, grad: jnp.where(grad.any(), change, 0), updates["tasks"], grads["tasks"])
+        return updates | {"tasks": tasks}, state
+
+    return optax.GradientTransformation(optimizer.init, update)

@@ -1,0 +1,308 @@
+"""Set an agent up once, and train it for any number of seeds."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+import math
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import optax
+
+from auxtasks import AuxTask, Registry, Tasks, TasksLike, UsageError, ValueTask
+from auxtasks.errors import require_count
+from auxtasks.folders import stored_settings
+from auxtasks.identity import Identity
+from auxtasks.identity.defaults import changed_defaults, stored_defaults, with_stored_task_defaults
+from auxtasks.identity.format1 import upgraded
+from auxtasks.objective import main_task
+from auxtasks.registry import resolve
+from auxtasks_hosts.compiler import Compiler
+from auxtasks_hosts.cpu import allocator
+from auxtasks_hosts.defaults import TRAINING_HOST
+from auxtasks_hosts.envs.base import JaxEnv, PythonEnv
+from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.envs.settings import EnvSettings
+from auxtasks_hosts.networks.adapters import EncoderLike, by_name
+from auxtasks_hosts.progress import busy
+from auxtasks_hosts.seeds import Stream, derive, key_data
+from auxtasks_hosts.training import limits
+from auxtasks_hosts.training.agent_identity import AgentIdentity
+from auxtasks_hosts.training.algorithm import Algorithm
+from auxtasks_hosts.training.arena import Arena, SettingsLike, given_in
+from auxtasks_hosts.training.compiled_loop import CompiledLoop
+from auxtasks_hosts.training.loop import Loop
+from auxtasks_hosts.training.monitor import Measure, Monitor
+from auxtasks_hosts.training.python_loop import PythonLoop
+from auxtasks_hosts.training.records import Callback, open_records
+from auxtasks_hosts.training.results import TrainResult
+from auxtasks_hosts.training.run import TrainingRun
+from auxtasks_hosts.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from auxtasks_hosts.training.host import DeepHost
+
+_OF_THE_ENCODER = ("hidden", "layer_norm", "initializer")
+_OF_THE_OPTIMIZER = ("optimizer", "learning_rate", "optimizer_epsilon")
+_ATARI_BATCH_IN_A_THREADS_HEAP = 40
+_log = logging.getLogger("auxtasks")
+
+
+class Trainer:
+    """An agent on an env, checked and ready to run. Runs of one trainer share its compiled programs.
+
+    The arguments are those of ``train``. An ``Arena``, which several trainers can share, may stand in
+    for ``env`` and ``settings``.
+
+    Args:
+        defaults: values that outrank the env family's defaults, though not ``settings``.
+        measure: turns ``[n, K]`` features into more metrics by name.
+        check_memory: without it, the run need not fit on this machine.
+
+    Attributes:
+        settings: with every default filled in.
+    """
+
+    def __init__(
+        self,
+        env: EnvLike | Arena,
+        tasks: TasksLike = (),
+        *,
+        main: TasksLike | None = None,
+        settings: SettingsLike = None,
+        encoder: EncoderLike | str | None = None,
+        optimizer: optax.GradientTransformation | None = None,
+        host: str = TRAINING_HOST,
+        registry: Registry | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        measure: Measure | None = None,
+        check_memory: bool = True,
+    ) -> None:
+        self._registry = registry = registry or Registry()
+        deep_host = find_deep_host(host, registry)
+        self._main = main_task(main or deep_host.default_main, registry)
+        self._tasks = resolve(tasks, registry)
+        self._source = env.source if isinstance(env, Arena) else env
+        self._given = given_in(env.given if isinstance(env, Arena) and settings is None else settings)
+        self._family = family_of(self._source)
+        self.settings: TrainingSettings = deep_host.settings.of(self._given).resolved(self._family, defaults)
+        self._defaults = deep_host.settings().resolved(self._family, defaults).given()
+        _require_no_ignored_settings(self._given, encoder, optimizer)
+        # A run that keeps older defaults needs a trainer that differs from this one in nothing else.
+        self._rebuild = functools.partial(
+            Trainer,
+            settings=self._given,
+            encoder=encoder,
+            optimizer=optimizer,
+            host=host,
+            registry=registry,
+            measure=measure,
+            check_memory=check_memory,
+        )
+
+        choose_heaps(self._family, self.settings, self._main + self._tasks)
+        env_settings = {name: getattr(self.settings, name) for name in EnvSettings.declared}
+        shares_arena = isinstance(env, Arena) and env.env_settings.given() == env_settings
+        self.arena = env if isinstance(env, Arena) and shares_arena else Arena(self._source, env_settings, registry)
+        self.env = self.arena.env
+        network = by_name(encoder, registry) if isinstance(encoder, str) else encoder
+        self.algorithm = deep_host.algorithm(self.arena, self.settings, self._main, self._tasks, network, optimizer)
+        self._compiler = Compiler()
+        self._init = self._compiler(self.algorithm.init)
+        self.loop = make_loop(self.algorithm, self._compiler)
+        if check_memory:
+            limits.require_room_to_train(self.loop)
+        self._measure: Measure = lambda features: registry.measure(features) | (measure(features) if measure else {})
+        self._monitor = Monitor(self.loop, self.arena, self._compiler, self._measure)
+        self._identity = AgentIdentity(host, self.arena, self.algorithm, self._defaults, encoder, optimizer, registry)
+
+    def describe(self, seed: int = 0, afresh: bool = True) -> Identity:
+        """All that decides what a run learns. Unless ``afresh``, a Python env that was probed is not probed again."""
+        if not self._identity.is_traced:
+            # Programs that were compiled earlier might hold older code than the identity is about to describe.
+            self._compiler.forget()
+        elif afresh:
+            self.arena.refresh_fingerprint()
+        return self._identity.of_seed(seed)
+
+    def warnings(self, steps: int) -> list[str]:
+        """What is wrong with a run of so many steps, though it can go ahead."""
+        rule = self.algorithm.rule
+        warnings = []
+        if self.loop.schedule.updates_by(steps) == 0:
+            where = "within the warm-up" if steps <= rule.warmup else "before the first update"
+            warnings.append(f"runs of {steps:,} steps end {where}, so nothing is learned.")
+        if rule.batch_size > rule.size:
+            warnings.append(
+                f"a batch of {rule.batch_size:,} is larger than the replay of {rule.size:,}, so it repeats transitions."
+            )
+        return warnings
+
+    def run(
+        self,
+        steps: int,
+        *,
+        seed: int = 0,
+        out: str | os.PathLike[str] | None = None,
+        progress: bool = True,
+        callback: Callback | None = None,
+        tensorboard: bool = False,
+    ) -> TrainResult:
+        """Train one seed. The arguments are those of ``train``."""
+        require_count("steps", steps, most=2**62)
+        require_count("seed", seed, least=0, most=2**63)
+        trainer = self._with_the_defaults_of(out)
+        for warning in trainer.warnings(steps):
+            _log.warning("On %s, %s", self.env.name, warning)
+        describe = functools.partial(trainer.describe, seed)
+        return trainer.run_as(describe, steps, seed, out, progress, callback, tensorboard)
+
+    def run_as(
+        self,
+        describe: Callable[[], Identity],
+        steps: int,
+        seed: int,
+        out: str | os.PathLike[str] | None,
+        progress: bool = False,
+        callback: Callback | None = None,
+        tensorboard: bool = False,
+        extendable: bool = True,
+    ) -> TrainResult:
+        """Train one seed with exactly this trainer's settings, under the identity that ``describe()`` gives."""
+        vector_steps = -(-steps // self.settings.num_envs)
+        with open_records(out, describe, tensorboard, progress) as records:
+            records.require_nothing_lost(vector_steps * self.settings.num_envs)
+            if callback:
+                records.listeners.append(callback)
+            run = TrainingRun(self.loop, self._monitor, self._compiler, records, vector_steps, progress, extendable)
+            with busy(progress, "compiling"):
+                keys = [key_data(derive(seed, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
+                run.begin(seed, self._init(*keys))
+            try:
+                run.train()
+                result = dataclasses.replace(self._result(run, records.step), log=records.rows, out=records.folder)
+            finally:
+                self.loop.end()
+            records.save_result(result.summary())
+            return result
+
+    def _result(self, run: TrainingRun, resumed_from: int) -> TrainResult:
+        state = self.loop.state
+        features = self._monitor.features(state.params)
+        return TrainResult(
+            env=self.env.name,
+            tasks=str(self._main + self._tasks),
+            steps=self.loop.step,
+            resumed_from=resumed_from,
+            updates=int(state.updates),
+            eval_returns=run.evaluate(),
+            steps_per_second=(self.loop.step - resumed_from) / run.seconds if run.seconds else 0.0,
+            features=features,
+            representation=self._measure(features),
+            params=state.params,
+            reference_returns=self.arena.reference_scores,
+            unfinished_episodes=np.asarray(run.unfinished),
+        )
+
+    def _with_the_defaults_of(self, out: str | os.PathLike[str] | None) -> Trainer:
+        """This trainer; or, if ``out`` holds a run that was begun under other defaults, one that has those."""
+        stored = stored_settings(out, "train")
+        if stored is None:
+            return self
+        stored = upgraded(stored)
+        if (stored["env"], stored["host"]) != (self.env.name, self._identity.host):
+            return self
+        defaults = stored_defaults(stored)
+        main, tasks, kept = with_stored_task_defaults(self._main, self._tasks, stored)
+        kept += changed_defaults(defaults, self._defaults, self._given)
+        if not kept:
+            return self
+        trainer = self._rebuild(self.arena, tasks, main=main, defaults=self._defaults | defaults)
+        if not trainer.describe(stored["seed"]).changes_since(stored):
+            _log.warning("%s keeps the defaults that it was begun with: %s.", out, ", ".join(kept))
+        return trainer
+
+
+def choose_heaps(family: str, settings: TrainingSettings, tasks: Tasks) -> None:
+    """Share one heap if an update's scratch memory will not fit in a thread's own.
+
+    That must be done before XLA's or the emulator's threads start, so it goes by a guess at the size.
+    """
+
+    def adds_only_heads(task: AuxTask) -> bool:
+        return isinstance(task, ValueTask) and task.horizon == 1 and type(task).update_state is ValueTask.update_state
+
+    small_batch = getattr(settings, "batch_size", math.inf) <= _ATARI_BATCH_IN_A_THREADS_HEAP
+    if family == "atari" and not (small_batch and all(adds_only_heads(term.task) for term in tasks)):
+        allocator.share_one_heap()
+
+
+def find_deep_host(name: str, registry: Registry) -> DeepHost:
+    host = registry.hosts[name]
+    if not hasattr(host, "algorithm"):
+        raise UsageError(f"the {name} host trains no agent of this kind. Choose a host such as {TRAINING_HOST}.")
+    return host
+
+
+def make_loop(algorithm: Algorithm[Any], compiler: Compiler) -> Loop[Any]:
+    if isinstance(algorithm.env, JaxEnv):
+        return CompiledLoop(algorithm.env, algorithm, compiler)
+    assert isinstance(algorithm.env, PythonEnv)
+    return PythonLoop(algorithm.env, algorithm, compiler)
+
+
+def _require_no_ignored_settings(given: Mapping[str, Any], encoder: Any, optimizer: Any) -> None:
+    for kind, own, names in (("encoder", encoder, _OF_THE_ENCODER), ("optimizer", optimizer, _OF_THE_OPTIMIZER)):
+        ignored = [name for name in names if name in given]
+        if own is not None and ignored:
+            raise UsageError(
+                f"the {kind} that was given would ignore the settings {', '.join(ignored)}; leave them out"
+            )
+
+
+def train(
+    env: EnvLike,
+    tasks: TasksLike = (),
+    *,
+    steps: int,
+    main: TasksLike | None = None,
+    seed: int = 0,
+    settings: SettingsLike = None,
+    encoder: EncoderLike | str | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    host: str = TRAINING_HOST,
+    out: str | os.PathLike[str] | None = None,
+    registry: Registry | None = None,
+    progress: bool = True,
+    callback: Callback | None = None,
+    tensorboard: bool = False,
+) -> TrainResult:
+    """Train an agent with auxiliary tasks, and then evaluate its greedy policy.
+
+    Args:
+        env: a gymnasium id, ``gymnax/<id>``, ``tabular/<MDP>``, an ``MDP``, or a function that makes a new env.
+        tasks: the auxiliary tasks: a spec, a task, a weighted sum or a list.
+        steps: agent steps in all, summed over envs.
+        main: the task on whose values the agent acts; by default the host's own, which for DQN is ``q``.
+        settings: those that differ from the env family's defaults, as the host's settings class or as a dict.
+        encoder: a registered one's spec, a Linen module, an NNX module, or a function from ``(obs_shape, rngs)``
+            to an NNX module. It maps a batch of observations to ``[B, K]`` features, or to those and a dict of
+            named activations.
+        optimizer: an optax one, for ``{"encoder": ..., "tasks": {label: ...}}``.
+        host: the name of the algorithm's host.
+        out: a folder for the log and checkpoints. The same call on the same folder resumes, and more
+            ``steps`` extend the run. Without it nothing is saved.
+        registry: where names are looked up; by default the installed plugins.
+        progress: show a bar on stderr.
+        callback: called with each row of the log.
+        tensorboard: also write the log for TensorBoard, in ``out``.
+    """
+    with busy(progress, "setting up"):
+        trainer = Trainer(
+            env, tasks, main=main, settings=settings, encoder=encoder, optimizer=optimizer, host=host, registry=registry
+        )
+    return trainer.run(steps, seed=seed, out=out, progress=progress, callback=callback, tensorboard=tensorboard)
