@@ -2,7 +2,7 @@ from .comparison import Comparison as Comparison
 from .harness import compare as compare
 from .harness import dry_run as dry_run
 from .loading import load_comparison as load_comparison
-from .reports import report as report
+from .reporting.reports import report as report
 from .runs import Run as Run
 from .standings import Standing as Standing
 from .statistics import Estimate as Estimate

@@ -67,7 +67,8 @@ class CompareCommand(CommandWithSettings):
         find_local_envs(*(env.id for env in study.env_list))
 
         from auxtasks import Registry
-        from auxtasks_benchmarks import compare, dry_run, reports
+        from auxtasks_benchmarks import compare, dry_run
+        from auxtasks_benchmarks.reporting import reports
 
         registry, out = Registry(self.plugin), self.out or self._usual_folder()
         if self.dry_run:
@@ -115,7 +116,8 @@ class ReportCommand(Command):
     """A folder for the report. By default report/ in a lone DIR, and otherwise here."""
 
     def run(self) -> Printout:
-        from auxtasks_benchmarks import load_comparison, report, reports
+        from auxtasks_benchmarks import load_comparison, report
+        from auxtasks_benchmarks.reporting import reports
 
         comparison = load_comparison(*self.folders)
         page = report(comparison, out=self.out)

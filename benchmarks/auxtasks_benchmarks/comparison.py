@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from auxtasks import HostMetrics
+from auxtasks import HostMetrics, UsageError
 from auxtasks_benchmarks import statistics
 from auxtasks_benchmarks.runs import Run, Variant
+from auxtasks_benchmarks.similarity import mean_cka
 from auxtasks_benchmarks.standings import EnvScores, Standing, standings
 from auxtasks_benchmarks.statistics import Estimate, estimate
+
+# A run's metric is usually the last point of the curve of the same name. These are that curve's mean instead.
+_MEANS_OVER_TRAINING = ("train_return", "gradient_share")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Comparison:
     """Every run, in the order host, env, contender, seed.
 
     Attributes:
+        hosts: by name, which metrics each host is ranked by and shown with.
         notes: what was left out, and why.
     """
 
@@ -34,7 +39,7 @@ class Comparison:
 
     @functools.cached_property
     def _runs(self) -> dict[Any, list[Run]]:
-        grouped: dict[Any, list[Run]] = {cell.key: [] for cell in self.variants}
+        grouped: dict[Any, list[Run]] = {variant.key: [] for variant in self.variants}
         for run in self.runs:
             grouped[run.host, run.env, run.task].append(run)
         return grouped
@@ -45,14 +50,40 @@ class Comparison:
 
     @functools.cached_property
     def _layout(self) -> dict[str, dict[str, dict[str, Variant]]]:
-        layout: dict[str, dict[str, dict[str, Variant]]] = {"tabular": {}, "dqn": {}}
-        for cell in self.variants:
-            layout[cell.host].setdefault(cell.env, {})[cell.name] = cell
+        layout: dict[str, dict[str, dict[str, Variant]]] = {}
+        for variant in self.variants:
+            layout.setdefault(variant.host, {}).setdefault(variant.env, {})[variant.name] = variant
         return layout
 
     def by_env(self, host: str) -> dict[str, dict[str, Variant]]:
-        """A host's cells by env, then by contender."""
-        return self._layout[host]
+        """A host's variants by env, then by contender."""
+        return self._layout.get(host, {})
+
+    def variants_of(self, host: str) -> list[Variant]:
+        return [variant for variant in self.variants if variant.host == host]
+
+    @property
+    def agent_hosts(self) -> list[str]:
+        """The hosts that train an agent."""
+        return [host for host in self._layout if self.hosts[host].x_axis != "time"]
+
+    @property
+    def flow_hosts(self) -> list[str]:
+        """The hosts that follow a flow through time."""
+        return [host for host in self._layout if self.hosts[host].x_axis == "time"]
+
+    @property
+    def scored_hosts(self) -> list[str]:
+        """The hosts that have standings, with those that train an agent first."""
+        return [host for host in self.agent_hosts + self.flow_hosts if self.hosts[host].score]
+
+    def _host_of(self, env: str, task: str | None = None) -> str:
+        for host in self.agent_hosts + self.flow_hosts:
+            variants = self.by_env(host).get(env, {})
+            if variants and (task is None or task in variants):
+                return host
+        wanted = f"{task!r} on {env!r}" if task else f"the env {env!r}"
+        raise UsageError(f"{self.name} does not have {wanted}. Its `variants` list what it has.")
 
     def values(self, host: str, env: str, task: str, metric: str) -> np.ndarray:
         """A metric for each seed that finished; NaN where it is not defined."""
@@ -62,74 +93,119 @@ class Comparison:
         """A metric's mean over the seeds that finished, with its 95% interval."""
         return estimate([self.values(host, env, task, metric)])
 
-    def advantage(self, env: str, task: str, metric: str = "train_return") -> Estimate:
-        """The same for a DQN metric's difference from the baseline's, paired by seed."""
-        return estimate([self._pairs(env, task, metric)], statistics.difference(statistics.mean))
+    def finals(self, variant: Variant) -> np.ndarray:
+        """The host's score for each seed that finished."""
+        return np.array([self._final(run) for run in self.runs_of(*variant.key)], float)
 
-    def _pairs(self, env: str, task: str, metric: str) -> np.ndarray:
-        baseline = {run.seed: run for run in self.runs_of("dqn", env, self.by_env("dqn")[env][task].against)}
-        pairs = [(run, baseline[run.seed]) for run in self.runs_of("dqn", env, task) if run.seed in baseline]
-        return np.array([[run.metrics.get(metric) for run in pair] for pair in pairs], float).reshape(-1, 2).T
+    def areas(self, variant: Variant) -> np.ndarray:
+        """The AUC for each seed that finished, before it is normalised."""
+        return np.array([self._area(run) for run in self.runs_of(*variant.key)], float)
+
+    def _final(self, run: Run) -> float | None:
+        score = self.hosts[run.host].score
+        return run.metrics.get(score) if score else None
+
+    def _area(self, run: Run) -> float | None:
+        curve = self.hosts[run.host].curve
+        return run.metrics.get(curve) if curve else None
+
+    def advantage(self, env: str, task: str, metric: str | None = None, host: str | None = None) -> Estimate:
+        """A metric's mean difference from the baseline's, paired by seed, with its 95% interval.
+
+        Args:
+            metric: by default the AUC or, if the host has no curve, its score.
+            host: by default the first that ran this contender on this env.
+        """
+        host = host or self._host_of(env, task)
+        variant = self.by_env(host)[env][task]
+        if metric:
+            return self._paired_difference(variant, lambda run: run.metrics.get(metric))
+        return self._paired_difference(variant, self._area if self.hosts[host].curve else self._final)
+
+    def _paired_difference(self, variant: Variant, measure: Callable[[Run], float | None]) -> Estimate:
+        baseline = {run.seed: run for run in self.runs_of(variant.host, variant.env, variant.against)}
+        shared = [run for run in self.runs_of(*variant.key) if run.seed in baseline]
+        pairs = np.array([[measure(run) for run in shared], [measure(baseline[run.seed]) for run in shared]], float)
+        return estimate([pairs], statistics.difference(statistics.mean))
+
+    @functools.cached_property
+    def _scales(self) -> dict[tuple[str | None, str], tuple[float, float]]:
+        """By score and env. Hosts that share both share a scale, so that their standings can be read side by side."""
+        grouped: dict[tuple[str | None, str], list[Variant]] = {}
+        for host in self.scored_hosts:
+            for variant in self.variants_of(host):
+                grouped.setdefault((self.hosts[host].score, variant.env), []).append(variant)
+        return {key: self._scale_of(variants) for key, variants in grouped.items()}
+
+    def _scale_of(self, variants: list[Variant]) -> tuple[float, float]:
+        if known := next((variant.scores for variant in variants if variant.scores), None):
+            return known
+        seen = np.concatenate([values(variant) for variant in variants for values in (self.finals, self.areas)])
+        defined = seen[np.isfinite(seen)].tolist() or [0]
+        least = min(defined)
+        most = max(defined)
+        return least, most if most > least else least + 1
+
+    def scale(self, host: str, env: str) -> tuple[float, float]:
+        """The scores that normalise to 0 and 1. With none known, the least and the most of any run here."""
+        return self._scales[self.hosts[host].score, env]
 
     @functools.cached_property
     def scales(self) -> dict[str, tuple[float, float]]:
-        """By env, the returns that normalise to 0 and 1. With none known, the least and the most of any run here."""
-        scales = {}
-        for env, cells in self.by_env("dqn").items():
-            seen = [
-                self.values("dqn", env, name, metric) for name in cells for metric in ("eval_return", "train_return")
-            ]
-            returns = [x for x in np.concatenate(seen).tolist() if not np.isnan(x)] or [0]
-            spanned = (min(returns), max(returns) if max(returns) > min(returns) else min(returns) + 1)
-            scales[env] = next((cell.scores for cell in cells.values() if cell.scores), spanned)
+        """Each env's ``scale``, on the first host that has standings there."""
+        scales: dict[str, tuple[float, float]] = {}
+        for (_, env), scale in self._scales.items():
+            scales.setdefault(env, scale)
         return scales
 
-    def normalised(self, env: str, returns: np.ndarray) -> np.ndarray:
-        poor, good = self.scales[env]
-        return (returns - poor) / (good - poor)
+    def normalised(self, variant: Variant, scores: np.ndarray) -> np.ndarray:
+        poor, good = self.scale(variant.host, variant.env)
+        return (scores - poor) / (good - poor)
+
+    @functools.cached_property
+    def _standings(self) -> dict[str, dict[str, Standing]]:
+        scores: dict[str, dict[str, dict[str, EnvScores]]] = {host: {} for host in self.scored_hosts}
+        for host, agents in scores.items():
+            for variant in self.variants_of(host):
+                agents.setdefault(variant.name, {})[variant.env] = self._scores(variant)
+        return standings(scores, with_curves=[host for host in scores if self.hosts[host].curve])
+
+    def standings_on(self, host: str) -> dict[str, Standing]:
+        """One host's standings, by name. A host with no score has none."""
+        return self._standings.get(host, {})
 
     @functools.cached_property
     def standings(self) -> dict[str, Standing]:
-        """By name, for the DQN host."""
-        agents: dict[str, dict[str, EnvScores]] = {}
-        for cell in self.variants:
-            if cell.host == "dqn":
-                agents.setdefault(cell.name, {})[cell.env] = self._scores(cell)
-        return standings(agents)
+        """Every standing, by name. If several hosts have standings, the keys are ``"HOST: NAME"``."""
+        every = [standing for by_name in self._standings.values() for standing in by_name.values()]
+        if len(self._standings) > 1:
+            return {f"{standing.host}: {standing.name}": standing for standing in every}
+        return {standing.name: standing for standing in every}
 
-    def _scores(self, cell: Variant) -> EnvScores:
+    def _scores(self, variant: Variant) -> EnvScores:
         return EnvScores(
-            against=cell.against,
-            seeds=[run.seed for run in self.runs_of(*cell.key)],
-            final=self.normalised(cell.env, self.values(*cell.key, "eval_return")),
-            area=self.normalised(cell.env, self.values(*cell.key, "train_return")),
-            failed=len(self.runs_of(*cell.key, "failed")),
+            against=variant.against,
+            seeds=[run.seed for run in self.runs_of(*variant.key)],
+            final=self.normalised(variant, self.finals(variant)),
+            area=self.normalised(variant, self.areas(variant)),
+            failed=len(self.runs_of(*variant.key, "failed")),
         )
 
-    def similarity(self, env: str, among: Collection[str] | None = None) -> tuple[list[str], np.ndarray]:
+    def similarity(
+        self, env: str, among: Collection[str] | None = None, host: str | None = None
+    ) -> tuple[list[str], np.ndarray]:
         """The contenders that share the baseline's probe states, and the mean linear CKA between their runs.
 
-        Two runs of one seed start from the same weights, so such pairs count only if there are no others.
+        Args:
+            host: by default the first that ran this env.
         """
-        cells = list(self.by_env("dqn")[env].values())
+        variants = list(self.by_env(host or self._host_of(env))[env].values())
         features = {
-            cell.name: {run.seed: run.features for run in self.runs_of(*cell.key) if run.features is not None}
-            for cell in cells
-            if cell.probes == cells[0].probes and (among is None or cell.name in among)
+            variant.name: {run.seed: run.features for run in self.runs_of(*variant.key) if run.features is not None}
+            for variant in variants
+            if variant.probes == variants[0].probes and (among is None or variant.name in among)
         }
-        names = [name for name, by_seed in features.items() if by_seed]
-        seeds = sorted({seed for name in names for seed in features[name]})
-        # CKA is the inner product of normalised Gram matrices, so all pairs of seeds need only their sums.
-        present = np.array([[seed in features[name] for seed in seeds] for name in names])
-        sums = same_seed = np.zeros(())
-        for seed in seeds:
-            grams = np.stack([_gram(features[name].get(seed), next(iter(features[name].values()))) for name in names])
-            sums, same_seed = sums + grams, same_seed + grams @ grams.T
-        if len(seeds) < 2:
-            return names, np.atleast_2d(same_seed)
-        counts = present.sum(axis=1)
-        pairs = np.outer(counts, counts) - present.astype(int) @ present.T
-        return names, (np.inner(sums, sums) - same_seed) / np.where(pairs > 0, pairs, np.nan)
+        return mean_cka(features)
 
     def summary(self) -> dict[str, Any]:
         """What ``compare --json`` prints and ``results.json`` holds."""
@@ -139,12 +215,3 @@ class Comparison:
         ]
         runs = [run.summary() for run in self.runs]
         return {"name": self.name, "runs": runs, "standings": rows, "notes": self.notes, "out": self.out}
-
-
-def _gram(features: np.ndarray | None, like: np.ndarray) -> np.ndarray:
-    """Centred, of unit norm, and flat; zeros for no features, and NaN for constant ones."""
-    if features is None:
-        return np.zeros(len(like) ** 2)
-    centred = np.asarray(features, float) - features.mean(axis=0, dtype=float)
-    gram = (centred @ centred.T).ravel()
-    return gram / (np.linalg.norm(gram) or np.nan)

@@ -17,7 +17,7 @@ from auxtasks.output import progress_bar
 from auxtasks_benchmarks import cluster, execution, storage
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.plan import Key, Plan, plan
-from auxtasks_benchmarks.reports import save_results
+from auxtasks_benchmarks.reporting.reports import save_results
 from auxtasks_benchmarks.runs import Run
 from auxtasks_benchmarks.study import Contender, Env, Study
 from auxtasks_benchmarks.workers import default_workers

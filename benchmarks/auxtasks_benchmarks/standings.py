@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class EnvScores:
 
 
 Agents = Mapping[str, Mapping[str, EnvScores]]
-"""Scores by agent, and then by env."""
+"""One host's scores by agent, and then by env."""
 
 Matches = dict[str, tuple[EnvScores, EnvScores]]
 """By env, a contender's scores and its baseline's."""
@@ -41,8 +41,9 @@ class Standing:
     """One agent over all its envs, in normalised scores. Each gain is its difference from its baseline, paired by seed.
 
     Attributes:
-        iqm, mean: of the final greedy policy's return.
-        area: the AUC, which is the mean height of the learning curve, exploration included.
+        host: the host that ran it and its baseline.
+        iqm, mean: of the host's score at the end.
+        area: the AUC, which is the mean height of the learning curve. It is NaN if the host has no curve.
         iqm_gain, area_gain: their intervals are corrected for all of the study's verdicts. The others are at 95%.
         improvement: the probability that one of its runs ends above one of the baseline's.
         verdict, area_verdict: what ``iqm_gain`` and ``area_gain`` allow one to say.
@@ -53,6 +54,7 @@ class Standing:
     """
 
     name: str
+    host: str
     against: str
     envs: list[str]
     iqm: Estimate
@@ -72,31 +74,45 @@ class Standing:
     failed_runs: int = 0
 
 
-def standings(agents: Agents) -> dict[str, Standing]:
-    """Every agent's standing, by name. Give a whole study at once, since its verdicts share one error rate."""
-    if not agents:
-        return {}
-    matches = [_matches(name, agents) for name in agents]
-    final_pairs = _on_one_grid(matches, "final")
-    area_pairs = _on_one_grid(matches, "area")
-    at_the_end, in_training = verdicts.judge(
-        [verdicts.Score(final_pairs, statistics.iqm), verdicts.Score(area_pairs, statistics.mean)],
-        [_withheld(name, agents[name], matched) for name, matched in zip(agents, matches, strict=True)],
-    )
+def standings(hosts: Mapping[str, Agents], with_curves: Collection[str]) -> dict[str, dict[str, Standing]]:
+    """Every standing, by host and then by name. Give a whole study at once, since its verdicts share one error rate.
+
+    Args:
+        with_curves: the hosts that have a learning curve, and so a verdict in training.
+    """
+    matches = {host: {name: _matches(name, agents) for name in agents} for host, agents in hosts.items()}
+    scores = []
+    for host, agents in hosts.items():
+        matched = list(matches[host].values())
+        withheld = [_withheld(name, agents[name], matches[host][name]) for name in agents]
+        scores.append(verdicts.Score(_on_one_grid(matched, "final"), statistics.iqm, withheld))
+        if host not in with_curves:
+            withheld = [reason if reason == verdicts.BASELINE else verdicts.NO_CURVE for reason in withheld]
+        scores.append(verdicts.Score(_on_one_grid(matched, "area"), statistics.mean, withheld))
+    judged = verdicts.judge(scores)
     return {
-        name: _standing(name, by_env, matched, final, area)
-        for (name, by_env), matched, final, area in zip(agents.items(), matches, at_the_end, in_training, strict=True)
+        host: {
+            name: _standing(host, name, agents[name], matches[host][name], final, area)
+            for name, final, area in zip(agents, at_the_end, in_training, strict=True)
+        }
+        for (host, agents), at_the_end, in_training in zip(hosts.items(), judged[::2], judged[1::2], strict=True)
     }
 
 
 def _standing(
-    name: str, by_env: Mapping[str, EnvScores], matches: Matches, final: verdicts.Judgement, area: verdicts.Judgement
+    host: str,
+    name: str,
+    by_env: Mapping[str, EnvScores],
+    matches: Matches,
+    final: verdicts.Judgement,
+    area: verdicts.Judgement,
 ) -> Standing:
     final_scores = [each.final for each in by_env.values()]
     final_pairs = [_paired(own, baseline, "final")[1] for own, baseline in matches.values()]
     baselines = [by_env[env].against for env in matches or by_env]
     return Standing(
         name=name,
+        host=host,
         against=next(filter(None, baselines), ""),
         envs=list(by_env),
         iqm=estimate(final_scores, statistics.iqm),

@@ -21,6 +21,7 @@ BETTER = "better"
 WORSE = "worse"
 UNDECIDED = "no verdict"
 BASELINE = "baseline"
+NO_CURVE = "no verdict: no curve"
 NO_BASELINE = "no verdict: no baseline"
 RUNS_FAILED = "no verdict: runs failed"
 TOO_FEW_SEEDS = f"no verdict: under {FEWEST_SEEDS} seeds"
@@ -28,15 +29,17 @@ TOO_FEW_SEEDS = f"no verdict: under {FEWEST_SEEDS} seeds"
 
 @dataclasses.dataclass(frozen=True)
 class Score:
-    """One measure on which every contender is judged. Higher is better.
+    """One measure on which some contenders are judged. Higher is better.
 
     Attributes:
         pairs: ``[2, contenders, envs, seeds]``, each contender's scores and then its baseline's. NaN marks no run.
         statistic: what sums an agent up over envs and seeds.
+        withheld: for each contender, the verdict that it gets in place of a test, or None to test it.
     """
 
     pairs: np.ndarray
     statistic: Statistic
+    withheld: Sequence[str | None] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,20 +59,21 @@ class Judgement:
     seeds_needed: int | None = None
 
 
-def judge(scores: Sequence[Score], withheld: Sequence[str | None] | None = None) -> list[list[Judgement]]:
-    """For each score, each contender's judgement. Give all of a study's scores at once, as they share one error rate.
-
-    Args:
-        withheld: for each contender, the verdict that it gets in place of a test, or None to test it.
-    """
-    found = [differences(score.pairs, score.statistic) for score in scores]
-    if not found:
+def judge(scores: Sequence[Score]) -> list[list[Judgement]]:
+    """For each score, each contender's judgement. Give all of a study's scores at once: they share one error rate."""
+    if not scores:
         return []
-    reasons = withheld or [None] * len(found[0].value)
-    testable = np.array([reason is None for reason in reasons], bool)
-    p_values = [_p_values(each)[testable & (each.seeds >= FEWEST_SEEDS)] for each in found]
+    found = [differences(score.pairs, score.statistic) for score in scores]
+    reasons = [score.withheld or [None] * score.pairs.shape[1] for score in scores]
+    p_values = []
+    for each, withheld in zip(found, reasons, strict=True):
+        testable = np.array([reason is None for reason in withheld], bool)
+        p_values.append(_p_values(each)[testable & (each.seeds >= FEWEST_SEEDS)])
     level = holm_level(np.concatenate(p_values))
-    return [[_judgement(each, contender, level, reason) for contender, reason in enumerate(reasons)] for each in found]
+    return [
+        [_judgement(each, contender, level, reason) for contender, reason in enumerate(withheld)]
+        for each, withheld in zip(found, reasons, strict=True)
+    ]
 
 
 def holm_level(p_values: np.ndarray) -> float:

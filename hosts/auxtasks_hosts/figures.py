@@ -30,6 +30,6 @@ def tidy(ax: Axes, **labels: Any) -> Axes:
     return ax
 
 
-def save_figure(figure: Figure, path: Path) -> None:
+def save_figure(figure: Figure, path: Path, dpi: int = 130) -> None:
     with replacing(path) as partial:
-        figure.savefig(partial, format=path.suffix[1:], dpi=130)
+        figure.savefig(partial, format=path.suffix[1:], dpi=dpi)

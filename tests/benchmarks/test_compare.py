@@ -16,9 +16,9 @@ import pytest
 
 from auxtasks import Registry
 from auxtasks_benchmarks import Study, compare, dry_run, load_comparison, report
-from auxtasks_benchmarks.formats import as_csv, as_latex, as_markdown
+from auxtasks_benchmarks.reporting.formats import as_csv, as_latex, as_markdown
+from auxtasks_benchmarks.reporting.tables import Table
 from auxtasks_benchmarks.statistics import Estimate
-from auxtasks_benchmarks.tables import Table
 from auxtasks_hosts.dqn import Settings, load_run
 
 PLUGIN = """

@@ -11,17 +11,26 @@ import pytest
 from matplotlib.text import Text
 from scipy import stats
 
+from auxtasks.host import HostMetrics, SeedResult
 from auxtasks.output import to_json
-from auxtasks_benchmarks import Comparison, report, tables
-from auxtasks_benchmarks.formats import as_markdown
-from auxtasks_benchmarks.plots import Painter
-from auxtasks_benchmarks.reports import display, findings
-from auxtasks_benchmarks.runs import Cell
+from auxtasks_benchmarks import Comparison, report
+from auxtasks_benchmarks.reporting import contents, host_tables, standings_tables
+from auxtasks_benchmarks.reporting.formats import as_markdown
+from auxtasks_benchmarks.reporting.panels import Picture
+from auxtasks_benchmarks.reporting.plots import Painter
+from auxtasks_benchmarks.reporting.reports import display
+from auxtasks_benchmarks.reporting.tables import Table
+from auxtasks_benchmarks.runs import Variant
 
 SCALES = {"near": (10, 30), "far": (-100, 100)}
 SHIFTS = {"q": 0, "good": 0.9, "level": 0, "bad": -0.9}
 SEEDS = 8
 METRICS = ["feature_rank", "feature_norm", "ebf_distance", "rsbf_distance", "path_error", "gradient_share"]
+HOSTS = {
+    "tabular": HostMetrics(title="Flow", x_axis="time", score=None, curve=None, columns=["solver", *METRICS[:5]]),
+    "dqn": HostMetrics(title="DQN"),
+    "pqn": HostMetrics(title="PQN"),
+}
 
 
 def made_up_metrics():
@@ -39,27 +48,41 @@ def made_up_metrics():
 VALUES = made_up_metrics()
 
 
-def study(failed=(), flows=False, change=lambda cell: cell):
-    """``change`` may alter a cell or drop it. The agents in ``failed`` lose 5 seeds on the first env."""
-    cells = []
+def study(failed=(), flows=False, change=lambda variant: variant, agents=("dqn",)):
+    """``change`` may alter a variant or drop it. The agents in ``failed`` lose 5 seeds on the first env."""
+    variants = []
     runs = []
-    for host in ["tabular", "dqn"] if flows else ["dqn"]:
+    hosts = ["tabular", *agents] if flows else agents
+    for host in hosts:
         for (e, env), (a, name) in ((x, y) for x in enumerate(SCALES) for y in enumerate(SHIFTS)):
-            fixed = {"against": "q", "steps": 100, "identity": "", "setting": "", "scores": SCALES[env]}
-            flow = (env, name) if flows and host == "dqn" else None
-            cell = change(Cell(host=host, env=env, name=name, flow=flow, **fixed))
-            if cell is None:
+            flow = ("tabular", env, name) if flows and host != "tabular" else None
+            variant = change(
+                Variant(host=host, env=env, name=name, flow=flow, against="q", steps=100, scores=SCALES[env])
+            )
+            if variant is None:
                 continue
-            cells.append(cell)
+            variants.append(variant)
             for seed in range(SEEDS):
                 metrics = {metric: values[a, e, seed] for metric, values in VALUES.items()}
                 if host == "tabular":
                     metrics = {metric: 2 * metrics[metric] for metric in METRICS} | {"solver": "exact"}
+                if host == "pqn":
+                    metrics["eval_return"] = 1000 - metrics["eval_return"]
                 curves = {x: [[0, 100], [0, metrics[x]]] for x in ("train_return", "feature_rank") if x in metrics}
-                features = np.random.default_rng([a, e, seed]).random((6, 3))
-                run = cell.run(seed, features, metrics=metrics, curves=curves)
-                runs.append(cell.failed(seed, ValueError()) if name in failed and e == 0 and seed >= 3 else run)
-    return Comparison("made up", cells, runs, [])
+                features = None if host == "tabular" else np.random.default_rng([a, e, seed]).random((6, 3))
+                result = SeedResult(seed=seed, metrics=metrics, curves=curves, features=features)
+                if name in failed and e == 0 and seed >= 3:
+                    result = SeedResult(seed=seed, error=ValueError())
+                runs.append(variant.run(result))
+    return Comparison("made up", {host: HOSTS[host] for host in hosts}, variants, runs, [])
+
+
+def parts(comparison, kind):
+    """The report's tables or pictures, by key."""
+    every = [part for section in contents.sections(comparison).values() for part in section if isinstance(part, kind)]
+    by_key = {part.key: part for part in every}
+    assert len(by_key) == len(every)
+    return by_key
 
 
 def normalised(metric):
@@ -88,7 +111,7 @@ def expected_tables():
             *(means[metric] for metric in METRICS if metric != "path_error"),
         ],
         "representations": [means["feature_rank"]],
-        "flow": [2 * means[metric] for metric in METRICS[:5]],
+        "tabular": [2 * means[metric] for metric in METRICS[:5]],
         "both_hosts": [*(x * means[metric] for metric in METRICS[2:5] for x in (1, 2)), means["gradient_share"]],
         "cost": [speed, speed[0] / speed, np.median(VALUES["parameters"], axis=-1)],
     }
@@ -178,26 +201,25 @@ def test_where_there_is_no_verdict_every_output_says_what_is_ruled_out_and_how_m
     for read in (csv_cells, markdown_cells, latex_cells, html_cells):
         ((name, *cells),) = read(written, "undecided")
         assert name == "level" and list(map(float, cells)) == pytest.approx(expected, rel=0.005)
-    assert tables.undecided(comparison).title in display(comparison)
+    assert standings_tables.undecided(comparison, "dqn").title in display(comparison)
 
 
 def test_every_table_and_figure_marks_an_agent_of_which_only_some_runs_survived():
     comparison = study(failed=["good"], flows=True)
-    for table in tables.every_table(comparison):
+    for table in parts(comparison, Table).values():
         if table.key not in ("scales", "undecided"):
             labels = [row[0] for row in next(iter(table.sections.values()))]
             assert [label.split()[0] for label in labels if "failed" in label] == ["good"], table.key
-    assert "| good (5 of 16 runs failed) |" in as_markdown(tables.aggregates(comparison))
-    painter = Painter(comparison)
-    figures = {key: figure for key, _, figure in painter.pictures() if not key.endswith("_2")}
-    for key, figure in (figures | {host: painter.overview(host) for host in ("dqn", "tabular")}).items():
+    assert "| good (5 of 16 runs failed) |" in as_markdown(standings_tables.aggregates(comparison, "dqn"))
+    figures = {key: figure for key, _, figure in parts(comparison, Picture).values() if not key.endswith("_2")}
+    for key, figure in (figures | {host: Painter(comparison, host).overview() for host in ("dqn", "tabular")}).items():
         assert any(re.search(r"good\s+\(5 of \d+ runs failed", x.get_text()) for x in figure.findobj(Text)), key
 
 
 def test_a_number_that_rests_on_the_baselines_survivors_is_marked():
     comparison = study(failed=["q"])
-    for make in (tables.verdicts, tables.aggregates, tables.dqn, tables.cost):
-        _, *contenders = next(iter(make(comparison).sections.values()))
+    for make in (standings_tables.verdicts, standings_tables.aggregates, host_tables.main_table, host_tables.cost):
+        _, *contenders = next(iter(make(comparison, "dqn").sections.values()))
         assert all("baseline runs failed" in row[0] for row in contenders), make
 
 
@@ -207,7 +229,9 @@ def test_a_report_removes_the_files_of_the_one_before_and_no_others(tmp_path, re
         return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
     def only(host):
-        return study(flows=True, change=lambda cell: cell if (cell.host, cell.env) == (host, "near") else None)
+        return study(
+            flows=True, change=lambda variant: variant if (variant.host, variant.env) == (host, "near") else None
+        )
 
     out = report(only("dqn"), out=tmp_path / "twice", progress=False).parent
     theirs = {"notes.txt", "tables/mine.csv", "figures/my_features_1.pdf"}
@@ -215,8 +239,6 @@ def test_a_report_removes_the_files_of_the_one_before_and_no_others(tmp_path, re
         theirs.add("figures/dqn_features_7.pdf")
     else:
         (out / "files_written.txt").unlink(missing_ok=True)
-        for path in out.glob("tables/undecided.*"):
-            path.unlink()
     for name in theirs:
         (out / name).write_text("mine")
     report(only("tabular"), out=out, progress=False)
@@ -225,12 +247,12 @@ def test_a_report_removes_the_files_of_the_one_before_and_no_others(tmp_path, re
 
 
 def test_a_task_that_only_dqn_balances_is_not_passed_off_as_the_flows():
-    def balance(cell):
+    def balance(variant):
         options = {"gradient_share": "0.03"}
-        tasks = {"main": {"options": options}, "extra": {"options": options if cell.name == "good" else {}}}
-        return dataclasses.replace(cell, description={"main": "main", "tasks": tasks})
+        tasks = {"main": {"options": options}, "extra": {"options": options if variant.name == "good" else {}}}
+        return dataclasses.replace(variant, description={"main": "main", "tasks": tasks})
 
-    table = tables.both_hosts(study(flows=True, change=balance))
+    table = host_tables.beside_the_flow(study(flows=True, change=balance), "dqn")
     assert "same tasks" not in table.title and "balanced" in table.note
     assert [row[0] for row in table.sections["near"]] == [
         *("q (baseline)", "good (not comparable: extra balanced in DQN only)", "level", "bad")
@@ -239,20 +261,41 @@ def test_a_task_that_only_dqn_balances_is_not_passed_off_as_the_flows():
 
 @pytest.mark.parametrize("against", ["", "absent"])
 def test_agents_with_no_baseline_get_no_verdict_and_a_whole_report(tmp_path, against):
-    comparison = study(change=lambda cell: dataclasses.replace(cell, against=against))
+    comparison = study(change=lambda variant: dataclasses.replace(variant, against=against))
     for standing in comparison.standings.values():
         assert standing.verdict == standing.area_verdict == "no verdict: no baseline"
         assert np.isnan([*standing.iqm_gain, *standing.improvement]).all() and np.isfinite(standing.iqm).all()
-    assert findings(comparison) == [("No verdict: no baseline", list(SHIFTS))]
+    assert contents.findings(comparison) == [("No verdict: no baseline", list(SHIFTS))]
     assert "(baseline)" not in report(comparison, out=tmp_path, progress=False).read_text()
 
 
 def test_a_contender_is_judged_on_the_envs_where_its_baseline_ran():
-    comparison = study(change=lambda cell: None if (cell.name, cell.env) == ("q", "far") else cell)
+    comparison = study(change=lambda variant: None if (variant.name, variant.env) == ("q", "far") else variant)
     good = comparison.standings["good"]
     area = normalised("train_return")
     assert (good.area_verdict, good.compared_envs) == ("better", ["near"])
     assert good.area_gain.value == pytest.approx(area[1, 0].mean() - area[0, 0].mean())
-    by_key = {table.key: table for table in tables.every_table(comparison)}
+    by_key = parts(comparison, Table)
     assert by_key["verdicts"].sections[""][1][0] == "good (compared on 1 of 2 envs)"
-    assert {"intervals", "profiles", "returns", "similarity"} <= {each.key for each in Painter(comparison).pictures()}
+    assert {"intervals", "profiles", "returns", "similarity"} <= parts(comparison, Picture).keys()
+
+
+def test_each_host_has_its_own_baseline_and_all_share_one_error_rate():
+    comparison = study(flows=True, agents=("dqn", "pqn"))
+    assert list(comparison.standings) == [f"{host}: {name}" for host in ("dqn", "pqn") for name in SHIFTS]
+    on_dqn = comparison.standings["dqn: good"]
+    on_pqn = comparison.standings["pqn: good"]
+    assert (on_dqn.verdict, on_pqn.verdict, on_pqn.host, on_pqn.name) == ("better", "worse", "pqn", "good")
+    gain = np.mean(VALUES["eval_return"][1, 0] - VALUES["eval_return"][0, 0])
+    assert comparison.advantage("near", "good", "eval_return").value == pytest.approx(gain)
+    assert comparison.advantage("near", "good", "eval_return", host="pqn").value == pytest.approx(-gain)
+    alone = study().standings["good"]
+    assert on_dqn.iqm_gain.value == alone.iqm_gain.value and on_dqn.iqm_gain.low < alone.iqm_gain.low
+    assert {"verdicts_dqn", "verdicts_pqn", "both_hosts_pqn", "pqn", "tabular"} <= parts(comparison, Table).keys()
+
+
+def test_a_report_speaks_only_of_the_hosts_that_ran():
+    shown = parts(study(agents=["pqn"]), Table)
+    assert {"verdicts", "pqn", "cost"} <= shown.keys() and "dqn" not in str(shown).lower()
+    flow = study(flows=True, agents=())
+    assert flow.standings == flow.scales == {} and list(parts(flow, Table)) == ["tabular"]

@@ -4,16 +4,19 @@ import dataclasses
 
 import numpy as np
 import pytest
-from auxtasks_benchmarks.scores import reference_scores
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from auxtasks.host import HostMetrics, SeedResult
 from auxtasks.metrics import linear_cka
 from auxtasks_benchmarks import Comparison, statistics, verdicts
-from auxtasks_benchmarks.runs import Cell
+from auxtasks_benchmarks.runs import Variant
 from auxtasks_benchmarks.statistics import difference, estimate, iqm
+from auxtasks_hosts.envs.scores import reference_scores
 from auxtasks_hosts.mdp import from_map
+
+HOSTS = {"dqn": HostMetrics(title="DQN")}
 
 
 @given(st.integers(0, 999), st.integers(1, 4))
@@ -50,14 +53,18 @@ def test_intervals_cover_the_truth_about_as_often_as_they_claim(envs, seeds):
 
 
 def comparison(returns, scores=(10, 20)):
-    cell = Cell(host="dqn", env="e", name="q", against="q", steps=1, identity="", setting="", scores=scores)
-    cells = [dataclasses.replace(cell, name=name) for name in returns]
+    variant = Variant(host="dqn", env="e", name="q", against="q", steps=1, scores=scores)
+    variants = [dataclasses.replace(variant, name=name) for name in returns]
     runs = [
-        cell.failed(seed, ValueError()) if x is None else cell.run(seed, metrics={"eval_return": x, "train_return": x})
-        for cell in cells
-        for seed, x in enumerate(returns[cell.name])
+        variant.run(
+            SeedResult(
+                seed=seed, metrics={"eval_return": x, "train_return": x}, error=ValueError() if x is None else None
+            )
+        )
+        for variant in variants
+        for seed, x in enumerate(returns[variant.name])
     ]
-    return Comparison("", cells, runs, [])
+    return Comparison("", HOSTS, variants, runs, [])
 
 
 def test_a_verdict_needs_enough_seeds_no_failure_and_an_interval_clear_of_zero():
@@ -79,15 +86,15 @@ def test_a_verdict_needs_enough_seeds_no_failure_and_an_interval_clear_of_zero()
 
 def standings_of(final, area):
     """From two ``[agents, envs, seeds]`` arrays, the standings of all but the first agent, which is their baseline."""
-    cells = []
+    variants = []
     runs = []
     for agent, env in np.ndindex(final.shape[:2]):
         names = {"env": f"e{env}", "name": f"a{agent}", "against": "a0"}
-        cell = Cell(host="dqn", steps=1, identity="", setting="", scores=(0, 1), **names)
-        cells.append(cell)
+        variant = Variant(host="dqn", steps=1, scores=(0, 1), **names)
+        variants.append(variant)
         for seed, (x, y) in enumerate(zip(final[agent, env], area[agent, env], strict=True)):
-            runs.append(cell.run(seed, metrics={"eval_return": x, "train_return": y}))
-    return list(Comparison("", cells, runs, []).standings.values())[1:]
+            runs.append(variant.run(SeedResult(seed=seed, metrics={"eval_return": x, "train_return": y})))
+    return list(Comparison("", HOSTS, variants, runs, []).standings.values())[1:]
 
 
 def judged(final, area):

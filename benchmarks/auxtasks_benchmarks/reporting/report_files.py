@@ -1,17 +1,11 @@
 """Keep track of the files that a report writes, so that the next one removes those and no others."""
 
-import re
+import base64
+import html
 from pathlib import Path
 
 RECORD = "files_written.txt"
-
-# A report that has no record of its files wrote only these.
-_UNRECORDED = re.compile(
-    r"report\.html"
-    r"|tables/runs\.csv"
-    r"|tables/(verdicts|aggregates|dqn|representations|flow|both_hosts|cost|scales)\.(csv|md|tex)"
-    r"|figures/(intervals|profiles|returns|similarity|(dqn|tabular)_features_\d+)\.(pdf|svg)"
-)
+PAGE = "report.html"
 
 
 def remove_earlier_report(folder: Path) -> None:
@@ -22,10 +16,26 @@ def remove_earlier_report(folder: Path) -> None:
     if record.exists():
         ours = found & set(record.read_text(encoding="utf-8", errors="replace").splitlines())
     else:
-        ours = set(filter(_UNRECORDED.fullmatch, found))
+        ours = found & _shown_on_the_page(folder)
     for name in ours:
         (folder / name).unlink()
     record.write_text("", encoding="utf-8")
+
+
+def _shown_on_the_page(folder: Path) -> set[str]:
+    """The files of a report that kept no record. Its page holds each of its figures, and each table's title."""
+    if not (folder / PAGE).is_file():
+        return set()
+    page = html.unescape((folder / PAGE).read_text(encoding="utf-8", errors="replace"))
+    names = {PAGE, "tables/runs.csv"}
+    for path in filter(Path.is_file, folder.glob("tables/*.md")):
+        title = path.read_text(encoding="utf-8", errors="replace").partition("\n")[0].strip("*")
+        if f"<caption>{title}</caption>" in page:
+            names |= {f"tables/{path.stem}.{suffix}" for suffix in ("csv", "md", "tex")}
+    for path in filter(Path.is_file, folder.glob("figures/*.svg")):
+        if f'base64,{base64.b64encode(path.read_bytes()).decode()}"' in page:
+            names |= {f"figures/{path.stem}.{suffix}" for suffix in ("pdf", "svg")}
+    return names
 
 
 def new_file(folder: Path, name: str) -> Path:

@@ -15,15 +15,17 @@ from rich.console import RenderableType
 from auxtasks import UsageError
 from auxtasks.folders import claim, replacing, write_json
 from auxtasks.output import progress_bar, show
-from auxtasks_benchmarks import formats, tables
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.loading import load_comparison
-from auxtasks_benchmarks.plots import Painter
-from auxtasks_benchmarks.report_files import new_file, remove_earlier_report
-from auxtasks_benchmarks.verdicts import BASELINE, BETTER, WORSE
+from auxtasks_benchmarks.reporting import contents, formats
+from auxtasks_benchmarks.reporting.labels import file_name
+from auxtasks_benchmarks.reporting.panels import COLUMN_WIDTH, Picture
+from auxtasks_benchmarks.reporting.plots import Painter
+from auxtasks_benchmarks.reporting.report_files import PAGE, new_file, remove_earlier_report
+from auxtasks_benchmarks.reporting.tables import Table, text
 from auxtasks_hosts.figures import save_figure
 
-PAGE = "report.html"
+_OVERVIEW_DPI = 200
 
 
 def report(
@@ -40,48 +42,46 @@ def report(
     if not comparison.runs:
         raise UsageError(f"{comparison.name} has no finished run yet")
     with claim(out or (comparison.out or Path()) / "report", "report", {}) as folder:
-        every_table = tables.every_table(comparison)
+        sections = contents.sections(comparison)
         remove_earlier_report(folder)
-        for table in every_table:
-            for suffix, write in (("csv", formats.as_csv), ("md", formats.as_markdown), ("tex", formats.as_latex)):
-                _write(new_file(folder, f"tables/{table.key}.{suffix}"), write(table))
         _write(new_file(folder, "tables/runs.csv"), _runs_csv(comparison))
-        pictures = {}
-        drawn = progress_bar(progress, iterable=Painter(comparison).pictures(), desc="drawing", unit="", leave=False)
-        for key, caption, figure in drawn:
-            for suffix in ("pdf", "svg"):
-                save_figure(figure, new_file(folder, f"figures/{key}.{suffix}"))
-            pictures[key] = caption, base64.b64encode((folder / "figures" / f"{key}.svg").read_bytes()).decode()
-        template = resources.files("auxtasks_benchmarks").joinpath("report.html.jinja").read_text(encoding="utf-8")
+        shown: dict[str, list[dict[str, Any]]] = {}
+        with progress_bar(progress, desc="drawing", unit="", leave=False) as bar:
+            for heading, parts in sections.items():
+                for part in parts:
+                    shown.setdefault(heading, []).append(_write_part(part, folder))
+                    bar.update()
+        template = resources.files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
         page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
             name=comparison.name,
-            findings=findings(comparison),
-            failures=tables.failures(comparison),
+            failures=contents.failures(comparison),
             notes=comparison.notes,
-            tables={table.key: table for table in every_table},
-            pictures=pictures,
-            settings=[(cell, json.dumps(cell.description, ensure_ascii=False)) for cell in comparison.variants],
-            text=tables.text,
+            sections=shown,
+            settings=[(each, json.dumps(each.description, ensure_ascii=False)) for each in comparison.variants],
+            text=text,
         )
         _write(new_file(folder, PAGE), page)
     return folder / PAGE
 
 
-def findings(comparison: Comparison) -> list[tuple[str, list[str]]]:
-    """Each verdict that was reached, with the contenders that got it."""
-    found: dict[str, list[str]] = {}
-    for each in comparison.standings.values():
-        ends = {"at the end": each.verdict, "in training": each.area_verdict}
-        clear = [f"{verdict} {when}" for when, verdict in ends.items() if verdict in (BETTER, WORSE)]
-        if each.verdict != BASELINE:
-            found.setdefault((" and ".join(clear) or each.verdict).capitalize(), []).append(each.name)
-    return sorted(found.items(), key=lambda item: item[0].startswith("No"))
+def _write_part(part: contents.Part, folder: Path) -> dict[str, Any]:
+    """Write a table's or a figure's files, and return what the page needs to show it."""
+    if isinstance(part, Table):
+        for suffix, write in (("csv", formats.as_csv), ("md", formats.as_markdown), ("tex", formats.as_latex)):
+            _write(new_file(folder, f"tables/{part.key}.{suffix}"), write(part))
+        return {"table": part}
+    if isinstance(part, Picture):
+        for suffix in ("pdf", "svg"):
+            save_figure(part.figure, new_file(folder, f"figures/{part.key}.{suffix}"))
+        image = base64.b64encode((folder / "figures" / f"{part.key}.svg").read_bytes()).decode()
+        return {"image": image, "caption": part.caption, "narrow": part.figure.get_figwidth() <= COLUMN_WIDTH}
+    return {"findings": part}
 
 
 def display(comparison: Comparison) -> list[RenderableType]:
     """The headline tables, and what went wrong."""
-    parts = [part for table in tables.headline(comparison) for part in formats.for_terminal(table)]
-    return [*parts, *comparison.notes, *tables.failures(comparison)]
+    parts = [part for table in contents.headline(comparison) for part in formats.for_terminal(table)]
+    return [*parts, *comparison.notes, *contents.failures(comparison)]
 
 
 def save_results(comparison: Comparison, progress: bool = True) -> None:
@@ -92,8 +92,9 @@ def save_results(comparison: Comparison, progress: bool = True) -> None:
     _write(folder / "results.csv", _runs_csv(comparison))
     with replacing(folder / "tables.txt") as partial, partial.open("w", encoding="utf-8") as file:
         show(display(comparison), file)
-    for host in dict.fromkeys(cell.host for cell in comparison.variants):
-        save_figure(Painter(comparison).overview(host), folder / f"{host}.png")
+    for host in comparison.agent_hosts + comparison.flow_hosts:
+        if figure := Painter(comparison, host).overview():
+            save_figure(figure, folder / f"{file_name(host)}.png", dpi=_OVERVIEW_DPI)
     report(comparison, progress=progress)
 
 

@@ -10,8 +10,8 @@ from typing import Any
 from rich.console import RenderableType
 
 from auxtasks import output
+from auxtasks_benchmarks.reporting.tables import Table, text
 from auxtasks_benchmarks.statistics import Estimate
-from auxtasks_benchmarks.tables import Table, text
 
 _LATEX = {
     "\\": r"\textbackslash{}",

@@ -1,0 +1,1 @@
+"""How a comparison is shown: its tables, its figures and its page."""
