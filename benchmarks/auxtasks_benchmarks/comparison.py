@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from auxtasks import HostMetrics, UsageError
 from auxtasks_benchmarks import statistics
+from auxtasks_benchmarks.agreement import FEWEST_RANKED, Agreement, spearman
 from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.similarity import mean_cka
 from auxtasks_benchmarks.standings import EnvScores, Standing, standings
@@ -89,6 +90,11 @@ class Comparison:
         """A metric for each seed that finished; NaN where it is not defined."""
         return np.array([run.metrics.get(metric) for run in self.runs_of(host, env, task)], float)
 
+    def mean(self, host: str, env: str, task: str, metric: str) -> float:
+        """A metric's mean over the seeds that finished; NaN if none did, or if it is not defined in one."""
+        values = self.values(host, env, task, metric)
+        return float(values.mean()) if values.size else np.nan
+
     def estimate(self, host: str, env: str, task: str, metric: str) -> Estimate:
         """A metric's mean over the seeds that finished, with its 95% interval."""
         return estimate([self.values(host, env, task, metric)])
@@ -107,7 +113,9 @@ class Comparison:
 
     def _area(self, run: Run) -> float | None:
         curve = self.hosts[run.host].curve
-        return run.metrics.get(curve) if curve else None
+        if curve in _MEANS_OVER_TRAINING:
+            return run.metrics.get(curve)
+        return _mean_height(*run.curves[curve]) if curve in run.curves else None
 
     def advantage(self, env: str, task: str, metric: str | None = None, host: str | None = None) -> Estimate:
         """A metric's mean difference from the baseline's, paired by seed, with its 95% interval.
@@ -207,6 +215,30 @@ class Comparison:
         }
         return mean_cka(features)
 
+    @functools.cached_property
+    def flow_agreement(self) -> list[Agreement]:
+        """For each agent host and env whose score the flow has too, how alike the two rank the contenders."""
+        found = []
+        for host in self.agent_hosts:
+            score = self.hosts[host].score
+            for env, variants in self.by_env(host).items():
+                pairs = self._beside_the_flow(variants.values(), score) if score else []
+                if score and len(pairs) >= FEWEST_RANKED:
+                    correlation = spearman(*zip(*pairs, strict=True))
+                    found.append(
+                        Agreement(host=host, env=env, score=score, contenders=len(pairs), spearman=correlation)
+                    )
+        return found
+
+    def _beside_the_flow(self, variants: Collection[Variant], score: str) -> list[tuple[float, float]]:
+        """Each flow's mean score and its agent's. Of agents that share a flow, as in a sweep, the best counts."""
+        best: dict[tuple[str, str, str], float] = {}
+        for variant in variants:
+            own = self.mean(*variant.key, score)
+            if variant.flow and np.isfinite([own, self.mean(*variant.flow, score)]).all():
+                best[variant.flow] = max(own, best.get(variant.flow, own))
+        return [(self.mean(*flow, score), own) for flow, own in best.items()]
+
     def summary(self) -> dict[str, Any]:
         """What ``compare --json`` prints and ``results.json`` holds."""
         rows = [
@@ -214,4 +246,20 @@ class Comparison:
             for standing in self.standings.values()
         ]
         runs = [run.summary() for run in self.runs]
-        return {"name": self.name, "runs": runs, "standings": rows, "notes": self.notes, "out": self.out}
+        summary: dict[str, Any] = {
+            "name": self.name,
+            "runs": runs,
+            "standings": rows,
+            "notes": self.notes,
+            "out": self.out,
+        }
+        if self.flow_agreement:
+            summary["flow_agreement"] = [dataclasses.asdict(each) for each in self.flow_agreement]
+        return summary
+
+
+def _mean_height(positions: Sequence[float], values: Sequence[float | None]) -> float | None:
+    """The area under a curve over its length, since its points need not be evenly spaced. One point has none."""
+    if len(positions) < 2 or positions[-1] == positions[0]:
+        return None
+    return float(np.trapezoid(np.array(values, float), positions) / (positions[-1] - positions[0]))

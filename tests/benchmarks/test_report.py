@@ -14,6 +14,7 @@ from scipy import stats
 from auxtasks.host import HostMetrics, SeedResult
 from auxtasks.output import to_json
 from auxtasks_benchmarks import Comparison, report
+from auxtasks_benchmarks.agreement import spearman
 from auxtasks_benchmarks.reporting import contents, host_tables, standings_tables
 from auxtasks_benchmarks.reporting.formats import as_markdown
 from auxtasks_benchmarks.reporting.panels import Picture
@@ -299,3 +300,70 @@ def test_a_report_speaks_only_of_the_hosts_that_ran():
     assert {"verdicts", "pqn", "cost"} <= shown.keys() and "dqn" not in str(shown).lower()
     flow = study(flows=True, agents=())
     assert flow.standings == flow.scales == {} and list(parts(flow, Table)) == ["tabular"]
+
+
+TIMES = [0, 10, 100]
+TRANSFER = np.random.default_rng(1).uniform(0, 0.1, (2, len(SHIFTS), SEEDS, len(TIMES)))
+TRANSFER += np.array([[0.2, 0.7, 0.4, 0.1], [0.2, 0.4, 0.7, 0.1]])[..., None, None]
+
+
+def transfer_study(curve="goal_transfer"):
+    """An agent and a flow with no returns. ``TRANSFER`` holds their ``[hosts, contenders, seeds, times]`` scores."""
+    hosts = {host: dataclasses.replace(HOSTS[host], score="goal_transfer", curve=curve) for host in ("pqn", "tabular")}
+    variants = []
+    runs = []
+    for host, of_host in zip(hosts, TRANSFER, strict=True):
+        for name, of_contender in zip(SHIFTS, of_host, strict=True):
+            flow = ("tabular", "maze", name) if host == "pqn" else None
+            variant = Variant(host=host, env="maze", name=name, against="q", steps=100, scores=(0, 2), flow=flow)
+            variants.append(variant)
+            for seed, values in enumerate(of_contender):
+                metrics = {"goal_transfer": values[-1], "untrained_goal_transfer": seed / 70, "rsbf_goal_transfer": 0.9}
+                runs.append(
+                    variant.run(SeedResult(seed=seed, metrics=metrics, curves={"goal_transfer": (TIMES, values)}))
+                )
+    return Comparison("transfer", hosts, variants, runs, [])
+
+
+def test_standings_rank_the_hosts_score_and_the_area_under_its_curve():
+    comparison = transfer_study()
+    for host, scores in zip(comparison.hosts, TRANSFER / 2, strict=True):
+        standings = comparison.standings_on(host).values()
+        assert [each.iqm.value for each in standings] == pytest.approx(stats.trim_mean(scores[..., -1], 0.25, axis=1))
+        assert [each.area.value for each in standings] == pytest.approx((scores @ [0.05, 0.5, 0.45]).mean(axis=1))
+        assert [each.verdict for each in standings] == ["baseline", "better", "better", "worse"]
+    shown = parts(comparison, Table)
+    assert "goal transfer" in shown["verdicts_pqn"].title and "return" not in str(shown)
+    words = [x.get_text() for picture in parts(comparison, Picture).values() for x in picture.figure.findobj(Text)]
+    assert "return" not in str(words)
+
+
+def test_with_no_curve_there_is_no_auc_and_no_verdict_in_training():
+    comparison = transfer_study(curve=None)
+    good = comparison.standings["pqn: good"]
+    assert (good.verdict, good.area_verdict) == ("better", "no verdict: no curve") and np.isnan(good.area.value)
+    assert not re.search(
+        "AUC|in training",
+        str([table.header for table in parts(comparison, Table).values() if "undecided" not in table.key]),
+    )
+    assert comparison.advantage("maze", "good").value == pytest.approx(
+        np.mean(TRANSFER[0, 1, :, -1] - TRANSFER[0, 0, :, -1])
+    )
+
+
+def test_reference_scores_are_rows_and_dotted_lines():
+    comparison = transfer_study()
+    rows = parts(comparison, Table)["pqn"].sections["maze"][-2:]
+    assert {row[0]: row[1].value for row in rows} == pytest.approx({"untrained features": 0.05, "RSBFs": 0.9})
+    (ax,) = parts(comparison, Picture)["learning_curves_pqn"].figure.axes
+    assert [line.get_ydata()[0] for line in ax.lines if line.get_linestyle() == ":"] == pytest.approx([0.05, 0.9])
+
+
+def test_the_flows_ranking_is_held_against_the_agents():
+    comparison = transfer_study()
+    expected = stats.spearmanr(*TRANSFER[..., -1].mean(axis=-1)).statistic
+    assert parts(comparison, Table)["flow_agreement"].sections[""] == [["maze", 4, pytest.approx(expected)]]
+    assert comparison.summary()["flow_agreement"][0]["spearman"] == pytest.approx(expected)
+    tied = [1, 1, 2, 3], [4, 2, 2, 5]
+    assert spearman(*tied) == pytest.approx(stats.spearmanr(*tied).statistic)
+    assert study(flows=True).flow_agreement == []

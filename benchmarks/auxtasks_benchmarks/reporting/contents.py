@@ -42,6 +42,7 @@ def _scores(comparison: Comparison) -> Iterator[Part]:
     for host in comparison.scored_hosts:
         yield from Painter(comparison, host).learning_curves()
         yield from _filled([host_tables.main_table(comparison, host)])
+    yield from _filled(standings_tables.flow_agreement(comparison, host) for host in comparison.agent_hosts)
 
 
 def _representations(comparison: Comparison) -> Iterator[Part]:
@@ -61,6 +62,7 @@ def headline(comparison: Comparison) -> list[Table]:
     """The tables that the terminal shows. The agents' verdicts come last, where they stay in view."""
     hosts = comparison.flow_hosts + comparison.agent_hosts
     tables = [host_tables.main_table(comparison, host) for host in hosts]
+    tables += [standings_tables.flow_agreement(comparison, host) for host in comparison.agent_hosts]
     for host in hosts:
         if host in comparison.scored_hosts:
             tables += [standings_tables.verdicts(comparison, host), standings_tables.undecided(comparison, host)]

@@ -19,7 +19,7 @@ from auxtasks_benchmarks.reporting.labels import (
     seed_count,
     variant_marks,
 )
-from auxtasks_benchmarks.reporting.measurements import followed_metrics, random_distance
+from auxtasks_benchmarks.reporting.measurements import followed_metrics, random_distance, reference_scores
 from auxtasks_benchmarks.reporting.tables import Table
 from auxtasks_benchmarks.runs import Variant
 from auxtasks_benchmarks.statistics import estimate
@@ -102,6 +102,8 @@ def main_table(comparison: Comparison, host: str) -> Table:
 
     sections = _sections(comparison, host, row, lambda each: baseline_marks(comparison, [each]) if scores else [])
     for env, rows in sections.items():
+        for name, score in reference_scores(comparison, host, env, metrics.score).items():
+            rows.append([name, score, *[""] * (len(scores) - 1 + len(others))])
         distance = random_distance(comparison, host, env)
         if distance and any(metric.endswith("_distance") for metric in others):
             distances = [distance if metric.endswith("_distance") else "" for metric in others]

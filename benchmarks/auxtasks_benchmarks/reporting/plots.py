@@ -13,7 +13,7 @@ from auxtasks_benchmarks import statistics
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.reporting import panels
 from auxtasks_benchmarks.reporting.labels import failure_marks, file_key, file_name, name_of, standing_marks
-from auxtasks_benchmarks.reporting.measurements import followed_metrics, random_distance
+from auxtasks_benchmarks.reporting.measurements import followed_metrics, random_distance, reference_scores
 from auxtasks_benchmarks.reporting.panels import MOST_ENVS, SMALL_TEXT_SIZE, TEXT_SIZE, Picture
 from auxtasks_benchmarks.reporting.selection import drawn_styles
 from auxtasks_hosts.figures import literal, tidy
@@ -84,6 +84,7 @@ class Painter:
         if self._host in self._comparison.agent_hosts:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        self._draw_references(ax, env, metric)
         if metric.endswith("_distance") and (distance := random_distance(self._comparison, self._host, env)):
             ax.set_ylim(bottom=0)
             panels.reference_lines(ax, {"random features": distance})
@@ -91,6 +92,10 @@ class Painter:
             # A flow's features can grow or decay exponentially.
             ax.set_yscale("log")
             ax.tick_params(axis="y", which="minor", labelleft=False)
+
+    def _draw_references(self, ax: Axes, env: str, metric: str) -> None:
+        references = reference_scores(self._comparison, self._host, env, metric)
+        panels.reference_lines(ax, {name: score.value for name, score in references.items()})
 
     def curves(self, wanted: Sequence[tuple[str, str]], columns: int = 3) -> Figure:
         """A panel for each env and metric."""

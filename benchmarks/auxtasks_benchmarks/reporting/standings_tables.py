@@ -4,8 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from auxtasks_benchmarks.agreement import FEWEST_RANKED
 from auxtasks_benchmarks.comparison import Comparison
-from auxtasks_benchmarks.reporting.labels import counted, file_key, labelled, name_of, seed_count, standing_marks
+from auxtasks_benchmarks.reporting.labels import (
+    counted,
+    failure_marks,
+    file_key,
+    labelled,
+    name_of,
+    seed_count,
+    standing_marks,
+)
 from auxtasks_benchmarks.reporting.tables import Table
 from auxtasks_benchmarks.standings import Standing
 from auxtasks_benchmarks.verdicts import (
@@ -89,6 +98,25 @@ def aggregates(comparison: Comparison, host: str) -> Table:
         "The last column is the chance that a run of the agent ends above a run of its baseline on the same env. "
         "These 95% intervals are not corrected for the number of contenders, so they are not verdicts. "
         f"With fewer than {FEWEST_SEEDS} seeds, no interval here can be trusted.",
+    )
+
+
+def flow_agreement(comparison: Comparison, host: str) -> Table:
+    metrics = comparison.hosts[host]
+    rows = []
+    for each in comparison.flow_agreement:
+        if each.host == host:
+            variants = comparison.by_env(host)[each.env].values()
+            keys = {key for variant in variants if variant.flow for key in (variant.key, variant.flow)}
+            rows.append([labelled(each.env, failure_marks(comparison, keys)), each.contenders, each.spearman])
+    return Table(
+        file_key("flow_agreement", host, comparison.agent_hosts),
+        f"How well the flow predicts {metrics.title}'s ranking by {name_of(metrics.score)}",
+        ["env", "contenders ranked", "Spearman correlation"],
+        {"": rows},
+        "Each side ranks the contenders and the baseline by their means over seeds. Where several agents share one "
+        f"flow, as in a sweep of the learning rate, the best of them counts. It takes {FEWEST_RANKED} to rank, "
+        "and with few of them a high correlation can be luck.",
     )
 
 
