@@ -6,17 +6,20 @@ import dataclasses
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from auxtasks import HostMetrics, UsageError
-from auxtasks_benchmarks import statistics
+from auxtasks_benchmarks import statistics, tidy
 from auxtasks_benchmarks.agreement import FEWEST_RANKED, Agreement, spearman
 from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.similarity import mean_cka
 from auxtasks_benchmarks.standings import EnvScores, Standing, standings
 from auxtasks_benchmarks.statistics import Estimate, estimate
+
+if TYPE_CHECKING:
+    import pandas as pd  # type: ignore[import-untyped, import-not-found, unused-ignore]
 
 # A run's metric is usually the last point of the curve of the same name. These are that curve's mean instead.
 _MEANS_OVER_TRAINING = ("train_return", "gradient_share")
@@ -238,6 +241,14 @@ class Comparison:
             if variant.flow and np.isfinite([own, self.mean(*variant.flow, score)]).all():
                 best[variant.flow] = max(own, best.get(variant.flow, own))
         return [(self.mean(*flow, score), own) for flow, own in best.items()]
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each run, with its swept values and its metrics, as in ``results.csv``. This needs pandas."""
+        return tidy.runs_table(self.variants, self.runs).frame()
+
+    def curves_frame(self) -> pd.DataFrame:
+        """A row for each run, metric and step, as in the report's ``tables/curves.csv``. This needs pandas."""
+        return tidy.curves_table(self.variants, self.runs).frame()
 
     def summary(self) -> dict[str, Any]:
         """What ``compare --json`` prints and ``results.json`` holds."""

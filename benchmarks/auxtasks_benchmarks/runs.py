@@ -50,6 +50,8 @@ class Variant:
 
     Attributes:
         against: the name of its baseline, which for a baseline is its own. It is empty if there is none.
+        contender: its name without its grid point. If this is empty, that is ``name``.
+        swept: its grid point, which is the value of each option or setting that the study swept.
         folder: where its runs are stored, within the study's folder.
         flow: the host, env and name of the variant that follows the same tasks exactly, if there is one.
         scores: the scores that normalise to 0 and 1, if they are known.
@@ -63,6 +65,8 @@ class Variant:
     name: str
     against: str
     steps: int
+    contender: str = ""
+    swept: dict[str, Any] = dataclasses.field(default_factory=dict)
     folder: str = ""
     flow: tuple[str, str, str] | None = None
     scores: tuple[float, float] | None = None

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -31,5 +32,6 @@ def tidy(ax: Axes, **labels: Any) -> Axes:
 
 
 def save_figure(figure: Figure, path: Path, dpi: int = 130) -> None:
-    with replacing(path) as partial:
+    # Many publishers refuse the default Type 3 fonts. savefig has no argument for this, so it is set for this call.
+    with replacing(path) as partial, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(partial, format=path.suffix[1:], dpi=dpi)

@@ -5,12 +5,15 @@ import dataclasses
 import html
 import json
 import re
+import sys
 
+import matplotlib
 import numpy as np
 import pytest
 from matplotlib.text import Text
 from scipy import stats
 
+from auxtasks import UsageError
 from auxtasks.host import HostMetrics, SeedResult
 from auxtasks.output import to_json
 from auxtasks_benchmarks import Comparison, report
@@ -19,7 +22,7 @@ from auxtasks_benchmarks.reporting import contents, host_tables, standings_table
 from auxtasks_benchmarks.reporting.formats import as_markdown
 from auxtasks_benchmarks.reporting.panels import Picture
 from auxtasks_benchmarks.reporting.plots import Painter
-from auxtasks_benchmarks.reporting.reports import display
+from auxtasks_benchmarks.reporting.reports import display, save_results
 from auxtasks_benchmarks.reporting.tables import Table
 from auxtasks_benchmarks.runs import Variant
 
@@ -344,7 +347,7 @@ def test_with_no_curve_there_is_no_auc_and_no_verdict_in_training():
     assert (good.verdict, good.area_verdict) == ("better", "no verdict: no curve") and np.isnan(good.area.value)
     assert not re.search(
         "AUC|in training",
-        str([table.header for table in parts(comparison, Table).values() if "undecided" not in table.key]),
+        str([table.header for table in parts(comparison, Table).values()]),
     )
     assert comparison.advantage("maze", "good").value == pytest.approx(
         np.mean(TRANSFER[0, 1, :, -1] - TRANSFER[0, 0, :, -1])
@@ -367,3 +370,98 @@ def test_the_flows_ranking_is_held_against_the_agents():
     tied = [1, 1, 2, 3], [4, 2, 2, 5]
     assert spearman(*tied) == pytest.approx(stats.spearmanr(*tied).statistic)
     assert study(flows=True).flow_agreement == []
+
+
+HEADS = [10, 1, 100]
+SHARES = [0.1, 0.5]
+SWEPT = np.random.default_rng(2).normal(size=(len(HEADS), len(SHARES), 3))
+
+
+def sweep_study(seeds=3):
+    variants = [Variant(host="pqn", env="e", name="q", against="q", steps=100)]
+    scores = [np.zeros(3)]
+    for i, j in np.ndindex(SWEPT.shape[:2]):
+        swept = {"heads": HEADS[i], "gradient_share": SHARES[j], "hidden": [8 * (j + 1)]}
+        variants.append(dataclasses.replace(variants[0], name=f"=<idea> {i}{j}", contender="=<idea>", swept=swept))
+        scores.append(SWEPT[i, j])
+    runs = []
+    for variant, values in zip(variants, scores, strict=True):
+        for seed, value in enumerate(values[:seeds]):
+            metrics = {"eval_return": value, "train_return": None, "gradient_share": 0.3, "idea/loss": 2.0}
+            result = SeedResult(seed=seed, metrics=metrics, curves={"eval_return": ([50, 100], [value / 2, value])})
+            runs.append(variant.run(result, warnings=["<no> gradient"] * 2 if variant.baseline and seed else None))
+    return Comparison("sweep", {"pqn": HOSTS["pqn"]}, variants, runs, [])
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory):
+    return report(sweep_study(), out=tmp_path_factory.mktemp("sweep"), progress=False).parent
+
+
+def csv_columns(path):
+    with path.open(newline="") as file:
+        return {name: values for name, *values in zip(*csv.reader(file), strict=True)}
+
+
+def test_tidy_tables_have_the_swept_values_as_columns(swept):
+    runs = csv_columns(swept / "tables/runs.csv")
+    assert runs["contender"] == ["q"] * 3 + ["'=<idea>"] * 18
+    assert runs["heads"] == [""] * 3 + list(np.repeat(HEADS, 6).astype(str))
+    assert set(runs["swept_gradient_share"]) == {"", "0.1", "0.5"} and set(runs["gradient_share"]) == {"0.3"}
+    assert set(runs["hidden"]) == {"", "[8]", "[16]"} and set(runs["idea/loss"]) == {"2.0"}
+    curves = csv_columns(swept / "tables/curves.csv")
+    assert curves["step"] == ["50", "100"] * 21 and curves["heads"][::2] == runs["heads"]
+    np.testing.assert_allclose(np.array(curves["value"][6:], float), np.outer(SWEPT, [0.5, 1]).ravel())
+
+
+def test_frames_hold_what_the_csv_files_do(swept):
+    pytest.importorskip("pandas")
+    comparison = sweep_study()
+    assert list(comparison.frame()) == list(csv_columns(swept / "tables/runs.csv"))
+    assert list(comparison.curves_frame()) == list(csv_columns(swept / "tables/curves.csv"))
+    means = comparison.frame().groupby("heads")["eval_return"].mean()
+    np.testing.assert_allclose(means[HEADS], SWEPT.mean(axis=(1, 2)))
+
+
+def test_a_frame_without_pandas_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(UsageError, match=r"auxtasks\[pandas\]"):
+        sweep_study().frame()
+
+
+def test_the_score_is_drawn_against_each_swept_value():
+    pictures = parts(sweep_study(), Picture)
+    assert {"sweep_heads", "sweep_gradient_share", "sweep_hidden", "evaluation"} <= pictures.keys()
+    (ax,) = pictures["sweep_heads"].figure.axes
+    baseline, idea = ax.lines
+    assert ax.get_xscale() == "log" and baseline.get_ydata()[0] == 0
+    np.testing.assert_allclose(idea.get_xydata(), sorted(zip(HEADS, SWEPT.mean(axis=2).max(axis=1), strict=True)))
+    assert "evaluation" not in parts(study(), Picture)
+
+
+def test_figures_fit_a_paper(written, swept):
+    paths = [*written.glob("figures/*.pdf"), *swept.glob("figures/*.pdf")]
+    widths = {float(re.search(rb"/MediaBox \[ 0 0 ([\d.]+)", path.read_bytes())[1]) / 72 for path in paths}
+    assert widths == {3.25, 6.75}
+    assert not any(b"/Type3" in path.read_bytes() for path in paths)
+    assert matplotlib.rcParams["pdf.fonttype"] == matplotlib.rcParamsDefault["pdf.fonttype"]
+
+
+def test_no_table_has_an_empty_column(swept, tmp_path):
+    one_seed = report(sweep_study(seeds=1), out=tmp_path, progress=False).parent
+    for path in [*swept.glob("tables/*.csv"), *one_seed.glob("tables/*.csv")]:
+        assert [name for name, values in csv_columns(path).items() if not any(values)] == [], path
+
+
+def test_a_variants_warnings_are_listed_once_as_text(swept):
+    line = "WARNING: q on e (pqn), in 2 of 3 runs: <no> gradient"
+    assert display(sweep_study()).count(line) == 1
+    assert (swept / "report.html").read_text().count(html.escape(line)) == 1
+
+
+def test_a_study_in_which_every_run_failed_still_fills_its_folder(tmp_path):
+    whole = transfer_study()
+    runs = [variant.run(SeedResult(seed=0, error=ValueError("no"))) for variant in whole.variants]
+    save_results(dataclasses.replace(whole, runs=runs, out=tmp_path), progress=False)
+    assert {"pqn.png", "tabular.png", "results.json", "results.csv"} <= {path.name for path in tmp_path.iterdir()}
+    assert (tmp_path / "report/report.html").read_text().count("FAILED") == len(runs)

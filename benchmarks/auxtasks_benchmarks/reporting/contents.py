@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.reporting import host_tables, standings_tables
+from auxtasks_benchmarks.reporting.labels import counted
 from auxtasks_benchmarks.reporting.panels import Picture
 from auxtasks_benchmarks.reporting.plots import Painter
+from auxtasks_benchmarks.reporting.sweeps import sweep_pictures
 from auxtasks_benchmarks.reporting.tables import Table
 from auxtasks_benchmarks.verdicts import BASELINE, BETTER, WORSE
 
@@ -41,6 +44,7 @@ def _verdict(comparison: Comparison) -> Iterator[Part]:
 def _scores(comparison: Comparison) -> Iterator[Part]:
     for host in comparison.scored_hosts:
         yield from Painter(comparison, host).learning_curves()
+        yield from sweep_pictures(comparison, host)
         yield from _filled([host_tables.main_table(comparison, host)])
     yield from _filled(standings_tables.flow_agreement(comparison, host) for host in comparison.agent_hosts)
 
@@ -70,7 +74,9 @@ def headline(comparison: Comparison) -> list[Table]:
 
 
 def _filled(tables: Iterable[Table]) -> Iterator[Table]:
-    return (table for table in tables if any(table.sections.values()))
+    """The tables without their empty columns, if they then hold more than names."""
+    trimmed = (table.without_empty_columns() for table in tables)
+    return (table for table in trimmed if len(table.header) > 1)
 
 
 def findings(comparison: Comparison) -> Findings:
@@ -82,6 +88,18 @@ def findings(comparison: Comparison) -> Findings:
         if each.verdict != BASELINE:
             found.setdefault((" and ".join(clear) or each.verdict).capitalize(), []).append(name)
     return sorted(found.items(), key=lambda item: item[0].startswith("No"))
+
+
+def warnings(comparison: Comparison) -> list[str]:
+    """Each variant's distinct warnings, with how many of its runs gave them."""
+    lines = []
+    for variant in comparison.variants:
+        runs = comparison.runs_of(*variant.key) + comparison.runs_of(*variant.key, "failed")
+        counts = collections.Counter(warning for run in runs for warning in dict.fromkeys(run.warnings or ()))
+        for warning, count in counts.items():
+            where = f"{variant.name} on {variant.env} ({variant.host}), in {count} of {counted(len(runs), 'run')}"
+            lines.append(f"WARNING: {where}: {warning}")
+    return lines
 
 
 def failures(comparison: Comparison) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from auxtasks import output
-from auxtasks_benchmarks.reporting.tables import Table, text
+from auxtasks_benchmarks.reporting.tables import Table, is_empty, text
 from auxtasks_benchmarks.statistics import Estimate
 
 _LATEX = {
@@ -59,7 +59,10 @@ def csv_rows(rows: Iterable[Sequence[Any]]) -> str:
 def as_csv(table: Table) -> str:
     """At full precision, with an interval's ends in columns of their own."""
     header, rows = _flat(table)
-    wide = [any(isinstance(cell, Estimate) for cell in column) for column in zip(*rows, strict=True)]
+    wide = [
+        any(isinstance(cell, Estimate) and not is_empty(cell.low) for cell in column)
+        for column in zip(*rows, strict=True)
+    ]
     names = [(name, f"{name}: low", f"{name}: high") for name in header]
 
     def spread(row: Sequence[Any]) -> list[Any]:

@@ -109,7 +109,10 @@ def main_table(comparison: Comparison, host: str) -> Table:
             distances = [distance if metric.endswith("_distance") else "" for metric in others]
             rows.append(["random features", *[""] * len(scores), *distances])
 
-    notes = [metrics.note] if metrics.note else [_EXPLANATIONS[each] for each in others if each in _EXPLANATIONS]
+    measured = [
+        each for each in others if any(run.metrics.get(each) is not None for run in comparison.runs if run.host == host)
+    ]
+    notes = [metrics.note] if metrics.note else [_EXPLANATIONS[each] for each in measured if each in _EXPLANATIONS]
     if scores:
         notes.insert(0, "These 95% intervals are not corrected for the number of contenders, so they are not verdicts.")
     return Table(

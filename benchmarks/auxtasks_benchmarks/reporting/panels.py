@@ -108,6 +108,9 @@ def label_axes(ax: Axes, x: str, y: str) -> None:
 
 def title_panel(ax: Axes, env: str) -> None:
     characters = int(ax.get_position().width * ax.figure.bbox.width / ax.figure.dpi / _CHARACTER_WIDTH)
+    if len(env) > characters:
+        # An env's id has no spaces, and the line is best broken before its options.
+        env = env.replace("(", " (", 1)
     ax.set_title(short(env, characters), loc="left", fontsize=TEXT_SIZE, pad=3)
 
 

@@ -122,10 +122,13 @@ class Painter:
 
     def learning_curves(self) -> Iterator[Picture]:
         curve = self._metrics.curve
-        if curve and any(self._has_curve(env, curve) for env in self._envs):
-            key = self._key("returns" if curve.endswith("_return") else "learning_curves")
-            caption = f"{name_of(curve)}, as means over seeds in 95% bands."
-            yield self._picture(key, caption, self.curves([(env, curve) for env in self._envs]))
+        kinds = {"eval_return": "evaluation"}
+        if curve:
+            kinds = {curve: "returns" if curve.endswith("_return") else "learning_curves"} | kinds
+        for metric, kind in kinds.items():
+            if wanted := [(env, metric) for env in self._envs if self._has_curve(env, metric)]:
+                caption = f"{name_of(metric)}, as means over seeds in 95% bands."
+                yield self._picture(self._key(kind), caption, self.curves(wanted))
 
     def features(self) -> Iterator[Picture]:
         metrics = followed_metrics(self._comparison, self._host)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 import os
 from importlib import resources
@@ -15,6 +16,7 @@ from rich.console import RenderableType
 from auxtasks import UsageError
 from auxtasks.folders import claim, replacing, write_json
 from auxtasks.output import progress_bar, show
+from auxtasks_benchmarks import tidy
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.loading import load_comparison
 from auxtasks_benchmarks.reporting import contents, formats
@@ -45,6 +47,9 @@ def report(
         sections = contents.sections(comparison)
         remove_earlier_report(folder)
         _write(new_file(folder, "tables/runs.csv"), _runs_csv(comparison))
+        if any(run.curves for run in comparison.runs):
+            curves = tidy.curves_table(comparison.variants, comparison.runs)
+            _write(new_file(folder, "tables/curves.csv"), _csv(curves))
         shown: dict[str, list[dict[str, Any]]] = {}
         with progress_bar(progress, desc="drawing", unit="", leave=False) as bar:
             for heading, parts in sections.items():
@@ -55,6 +60,7 @@ def report(
         page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
             name=comparison.name,
             failures=contents.failures(comparison),
+            warnings=contents.warnings(comparison),
             notes=comparison.notes,
             sections=shown,
             settings=[(each, json.dumps(each.description, ensure_ascii=False)) for each in comparison.variants],
@@ -81,7 +87,7 @@ def _write_part(part: contents.Part, folder: Path) -> dict[str, Any]:
 def display(comparison: Comparison) -> list[RenderableType]:
     """The headline tables, and what went wrong."""
     parts = [part for table in contents.headline(comparison) for part in formats.for_terminal(table)]
-    return [*parts, *comparison.notes, *contents.failures(comparison)]
+    return [*parts, *comparison.notes, *contents.warnings(comparison), *contents.failures(comparison)]
 
 
 def save_results(comparison: Comparison, progress: bool = True) -> None:
@@ -99,13 +105,11 @@ def save_results(comparison: Comparison, progress: bool = True) -> None:
 
 
 def _runs_csv(comparison: Comparison) -> str:
-    rows = [
-        {name: getattr(run, name) for name in ("host", "env", "task", "seed", "status")}
-        | {name: value for name, value in run.metrics.items() if name != "notes"}
-        for run in comparison.runs
-    ]
-    columns = list(dict.fromkeys(name for row in rows for name in row))
-    return formats.csv_rows([columns, *([row.get(name) for name in columns] for row in rows)])
+    return _csv(tidy.runs_table(comparison.variants, comparison.runs))
+
+
+def _csv(table: tidy.TidyTable) -> str:
+    return formats.csv_rows(itertools.chain([table.columns], table.rows))
 
 
 def _write(path: Path, content: str) -> None:
