@@ -83,7 +83,8 @@ class Plugins:
         """Record and log that a plugin cannot be used."""
         if name not in self.broken:
             self.broken[name] = f"{type(error).__name__}: {error}"
-            _log.warning("plugin %s is broken and was left out: %s", name, self.broken[name])
+            subject = name if name.startswith("metric ") else f"plugin {name}"
+            _log.warning("%s is broken and was left out: %s", subject, self.broken[name])
 
     def collect(self, hook: str, base: type | None = None) -> list[tuple[str, str, Any]]:
         """Call ``hook`` on each plugin, and return ``(plugin, name, entry)`` triples.

@@ -7,11 +7,11 @@ import shlex
 from pathlib import Path
 
 import pytest
-from auxtasks_benchmarks.entrants import entrants
 
 import auxtasks_plugins
 from auxtasks import Registry
 from auxtasks_benchmarks import load_study
+from auxtasks_benchmarks.variants import expand
 from auxtasks_hosts.dqn import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -63,7 +63,8 @@ def test_commands_that_differ_write_to_different_folders():
 
 def test_the_study_file_is_sound(tmp_path):
     (tmp_path / "study.toml").write_text(blocks(ROOT / "docs/compare.md", "toml")[0])
-    assert len(entrants(load_study(tmp_path / "study.toml"), Registry())) == 2 * (1 + 6 + 1)
+    variants = expand(load_study(tmp_path / "study.toml"), Registry())
+    assert sum(variant.env == "short pole" for variant in variants) == 2 * (1 + 6 + 1)
 
 
 def test_the_catalogue_and_the_reference_leave_nothing_out():
@@ -88,7 +89,7 @@ def test_the_table_of_settings_is_true():
     for flag, row in rows.items():
         cells = [cell.strip().replace(",", "") for cell in row.split("|")]
         for family, cell in zip(families, cells, strict=True):
-            actual, written = getattr(Settings().over(family), flag.replace("-", "_")), cell or cells[0]
+            actual, written = getattr(Settings().resolved(family), flag.replace("-", "_")), cell or cells[0]
             if isinstance(actual, str):
                 assert written in (actual, "")
             else:

@@ -63,7 +63,7 @@ def _training(folder: Path, manifest: dict[str, Any]) -> Comparison:
         name=summary["tasks"],
         against="" if has_tasks else summary["tasks"],
         steps=summary["steps"],
-        scores=summary["reference_returns"],
+        scores=summary["reference_returns"] and tuple(summary["reference_returns"]),
         description=description,
     )
     run = variant.run(result, versions=manifest["versions"], device=manifest.get("device"))

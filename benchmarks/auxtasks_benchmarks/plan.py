@@ -197,7 +197,7 @@ def _counterparts(variants: Sequence[Variant], stored: Sequence[Variant]) -> dic
     def has_the_same_tasks(variant: Variant, candidate: Variant) -> bool:
         config, _ = _with_defaults_of(_config(variant), candidate)
         asked = {"tasks": describe_tasks((config.main + config.tasks).labelled())}
-        return not task_changes(candidate.description, asked, ignore_defaults=True)
+        return not task_changes(candidate.description, asked)
 
     def place(variant: Variant) -> Any:
         return variant.host, variant.env, variant.against, variant.name.partition(" [")[2]

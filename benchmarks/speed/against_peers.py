@@ -28,11 +28,11 @@ SB3 = {
     "flags": "--main q(double=False) --loss huber --clip-gradient 10 --epsilon 0.05 --epsilon-steps 0",
 }
 WORKLOADS = {
-    "cartpole": REJAX | {"env": "gymnax/CartPole-v1", "peers": ["rejax", "by hand"], "steps": 300_000, "target": 5},
-    "seeds": REJAX | {"env": "gymnax/CartPole-v1", "steps": 100_000, "seeds": 8, "target": 6},
-    "minatar": REJAX | {"env": "gymnax/Breakout-MinAtar", "batch_size": 32, "steps": 200_000, "target": 3},
-    "gymnasium": SB3 | {"env": "CartPole-v1", "peers": ["sb3", "sbx"], "steps": 40_000, "target": 5},
-    "pong": SB3 | {"env": "ALE/Pong-v5", "peers": ["sb3"], "batch_size": 32, "warmup": 100, "steps": 3000, "target": 2},
+    "cartpole": REJAX | {"env": "gymnax/CartPole-v1", "peers": ["rejax", "by hand"], "steps": 300_000},
+    "seeds": REJAX | {"env": "gymnax/CartPole-v1", "steps": 100_000, "seeds": 8},
+    "minatar": REJAX | {"env": "gymnax/Breakout-MinAtar", "batch_size": 32, "steps": 200_000},
+    "gymnasium": SB3 | {"env": "CartPole-v1", "peers": ["sb3", "sbx"], "steps": 40_000},
+    "pong": SB3 | {"env": "ALE/Pong-v5", "peers": ["sb3"], "batch_size": 32, "warmup": 100, "steps": 3000},
 }
 
 
@@ -72,10 +72,10 @@ def main() -> None:
             sys.exit(f"{name}: the sides made different numbers of updates, {counts}")
         measures = ("steps_per_second", "seconds", "gigabytes")
         mine, *others = ([statistics.median(run[measure] for run in side) for measure in measures] for side in sides)
-        rows.append([name, "auxtasks", mine[0], "", work["target"], mine[1], "", mine[2]])
+        rows.append([name, "auxtasks", mine[0], "", mine[1], "", mine[2]])
         for peer, (speed, seconds, memory) in zip(work["peers"], others, strict=True):
-            rows.append(["", peer, speed, mine[0] / speed, "", seconds, seconds / mine[1], memory])
-    header = ["workload", "side", "steps/s", "we are faster by", "target", "process, s", "we are faster by", "peak GB"]
+            rows.append(["", peer, speed, mine[0] / speed, seconds, seconds / mine[1], memory])
+    header = ["workload", "side", "steps/s", "we are faster by", "process, s", "we are faster by", "peak GB"]
     show([f"Medians of {options.repeats}, jax {version('jax')}", table(header, rows)], sys.stdout)
 
 

@@ -7,10 +7,12 @@ import sys
 
 from auxtasks import Registry, Unsupported
 from auxtasks.output import progress_bar, show, table
+from auxtasks_hosts.cpu import tune_allocator
 from auxtasks_hosts.dqn import Arena, Settings, Trainer
 
 
 def main() -> None:
+    tune_allocator()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--env", default="ALE/Pong-v5")
     parser.add_argument("--steps", type=int, default=600)

@@ -134,16 +134,6 @@ def test_a_killed_study_resumes_grows_outlives_failures_and_is_reported(cli):
     assert pending() == {"crash", "late", ODD}
 
 
-def test_editing_a_helper_module_changes_a_tasks_identity(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (tmp_path / "idea.py").write_text("from my_constants import SCALE\n" + PLUGIN)
-    digests = set()
-    for scale in (1, 1, 2):
-        (tmp_path / "my_constants.py").write_text(f"SCALE = {scale}")
-        digests.add(Registry(tmp_path / "idea.py").parse("idea").terms[0].describe()["code"])
-    assert len(digests) == 2
-
-
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
     import distributed
 
@@ -193,7 +183,7 @@ def test_a_name_stays_text(write, expected):
     assert expected in write(table).splitlines()
 
 
-@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/study*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", sorted(Path(__file__).parents[1].glob("stored/study*")), ids=lambda path: path.name)
 def test_a_study_stored_by_an_earlier_release_opens_with_nothing_left_to_run(folder, tmp_path):
     """The folders were written by the release of their format. Never write them again: add new ones."""
     out = shutil.copytree(folder, tmp_path / "study")

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from auxtasks_benchmarks.entrants import entrants
 
 from auxtasks import Registry
 from auxtasks_benchmarks import load_study
 from auxtasks_benchmarks.study import suites
+from auxtasks_benchmarks.variants import expand
 
 STUDY = """
 seeds = [3, 5]
@@ -31,11 +31,11 @@ hidden = [[8], [8, 8]]
 
 def test_grids_expand_and_each_agent_setting_has_its_own_baseline(tmp_path):
     (tmp_path / "study.toml").write_text(STUDY)
-    found = entrants(load_study(tmp_path / "study.toml"), Registry())
+    found = [each for each in expand(load_study(tmp_path / "study.toml"), Registry()) if each.env == "CartPole-v1"]
     names = ["q", "rem(heads=2) + 0.5*ensemble", "0.1*rem(heads=2) + 0.05*ensemble", "QR"]
     expected = [(f"{name} [hidden={x}]", f"q [hidden={x}]", {"hidden": x}) for x in ((8,), (8, 8)) for name in names]
-    assert [(entrant.name, entrant.against, entrant.agent) for entrant in found] == expected
-    assert (str(found[3].main), str(found[2].tasks)) == ("quantile(heads=3)", names[2])
+    assert [(each.name, each.against, each.config.settings) for each in found] == expected
+    assert (str(found[3].config.main), str(found[2].config.tasks)) == ("quantile(heads=3)", names[2])
 
 
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
@@ -84,7 +84,7 @@ def test_a_bad_study_exits_2_with_advice_and_writes_nothing(cli, tmp_path, text,
     assert status == 2 and advice in error and len(list(tmp_path.iterdir())) == 1
 
 
-@pytest.mark.parametrize("name", [*suites(), *Path(__file__).parents[1].glob("benchmarks/studies/*")], ids=str)
+@pytest.mark.parametrize("name", [*suites(), *Path(__file__).parents[2].glob("benchmarks/studies/*")], ids=str)
 def test_a_shipped_study_expands_and_takes_fewer_steps(name):
     study = load_study(name).overridden(steps=1000)
-    assert len(entrants(study, Registry())) > 1 and {env.steps for env in study.env_list} == {None}
+    assert len(expand(study, Registry())) > 1 and {env.steps for env in study.env_list} == {None}

@@ -143,7 +143,7 @@ def test_a_failure_on_a_real_host_alone_is_found(monkeypatch):
             return jnp.array([[[0.5, 0.5, 0]]])
 
     monkeypatch.setattr(kit, "KINDS", ["vector"])
-    with pytest.raises(CheckFailed, match=r"\[host\] On the tabular host, the dqn host: .*three_actions") as failure:
+    with pytest.raises(CheckFailed, match=r"\[host\] On the dqn host, the tabular host: .*three_actions") as failure:
         check_task(ThreeActions())
     assert "Unsupported" in failure.value.problems[0].mend
 

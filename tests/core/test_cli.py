@@ -147,7 +147,7 @@ def test_train_prints_one_json_value(cli, plugin):
     result = json.loads(out)
     assert (status, result["steps"], result["resumed_from"], result["updates"]) == (0, 400, 0, 75)
     assert result["eval_return"] >= 8 and result["steps_per_second"] > 0 and result["representation"]["srank"] <= 8
-    assert json.loads(Path("run/run.json").read_text())["format"] == 1 and Path("run/training.png").stat().st_size
+    assert json.loads(Path("run/run.json").read_text())["format"] == 2 and Path("run/training.png").stat().st_size
 
 
 def test_flow_saves_what_it_prints(cli, plugin):

@@ -22,7 +22,7 @@ def compile_some(self):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
     for power in (2, int(sys.argv[1])):
         jax.jit(lambda x: x**power)(1.0)
-    return cli.Outcome(None, [])
+    return cli.Printout(None, [])
 
 commands.auxtasks_commands()["list"].run = compile_some
 sys.exit(cli.main(["list"]))

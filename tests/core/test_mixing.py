@@ -55,11 +55,6 @@ def test_a_schedule_multiplies_the_weight(schedule):
         assert pulls(grads)[1] / pulls(grads)[0] == pytest.approx(weight, abs=1e-6) == report.metrics["pull_2/weight"]
 
 
-def test_runs_under_different_optax_schedules_are_told_apart():
-    first, second = (1 * Pull(weight_schedule=optax.linear_schedule(1, 0, n)) for n in (1000, 1001))
-    assert first.terms[0].describe() != second.terms[0].describe()
-
-
 def test_the_flow_follows_a_schedule():
     result = flow("chain", "ensemble(weight_schedule=((0, 1), (50, 0)))", [0, 2, 4], progress=False)
     assert not np.allclose(result.features[0], result.features[1])

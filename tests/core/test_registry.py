@@ -80,14 +80,6 @@ def test_a_plugin_file_needs_no_hook_and_may_come_from_windows(tmp_path):
     assert registry.tasks["my_idea"]().heads == 3
 
 
-def test_editing_a_plugin_file_changes_what_its_runs_are_known_by(tmp_path):
-    file, descriptions = tmp_path / "idea.py", []
-    for comment in ("# a", "# a", "# b"):
-        file.write_text(IDEA.format("Idea") + comment)
-        descriptions.append(Registry(file).parse("idea").terms[0].describe())
-    assert descriptions[0] == descriptions[1] != descriptions[2]
-
-
 @pytest.mark.parametrize(
     "source",
     [

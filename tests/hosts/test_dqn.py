@@ -7,9 +7,9 @@ import pytest
 
 import toy_envs
 from auxtasks import AuxTask, NonFiniteLoss, UsageError, ValueTask
-from auxtasks_hosts.data.schedule import Stream, derive, env_seeds
 from auxtasks_hosts.dqn import Arena, Settings, Trainer, train
 from auxtasks_hosts.mdp import action_values, load_mdp, make_policy
+from auxtasks_hosts.seeds import Stream, derive, env_seeds
 from auxtasks_plugins import Ensemble
 
 BOTH_LOOPS = ["CartPole-v1", "gymnax/CartPole-v1"]
@@ -101,7 +101,7 @@ def test_the_learner_sees_shaped_rewards_and_the_user_raw_ones(env, setting, see
 def test_any_observation_and_any_first_action(name):
     trainer = Trainer(f"{name}-v0", settings=small(hidden=None))
     space, shape = toy_envs.SPACES[name]
-    obs, raw = np.asarray(trainer.learner.objective.spec.sample.obs[0]), toy_envs.Steady(space).obs
+    obs, raw = np.asarray(trainer.algorithm.objective.spec.sample.obs[0]), toy_envs.Steady(space).obs
     assert obs.shape == shape
     if name == "ChannelsFirst":
         np.testing.assert_allclose(obs, raw.transpose(1, 2, 0) / 255, rtol=1e-6)
@@ -127,8 +127,9 @@ def test_minatar_repeats_one_action_in_ten():
 
 
 def test_an_atari_step_is_four_frames_and_a_wild_action_is_refused():
-    arena = Arena("ALE/Pong-v5", Settings(replay_size=10_000))
-    assert arena.replay_bytes / 10_000 < 7500 and arena.env.observe(arena.probes[:1]).shape == (1, 84, 84, 4)
+    trainer = Trainer("ALE/Pong-v5", settings=Settings(replay_size=10_000))
+    arena = trainer.arena
+    assert trainer.loop.replay_bytes / 10_000 < 7500 and arena.env.observe(arena.probes[:1]).shape == (1, 84, 84, 4)
     episodes = arena.env.start([1])
     for _ in range(99):
         episodes.step(np.zeros(1, np.int32))

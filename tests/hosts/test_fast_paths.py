@@ -1,5 +1,7 @@
 """Each fast path against the plain one."""
 
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,10 @@ import optax
 import pytest
 from flax import linen, nnx
 
-from auxtasks_hosts.dqn import Settings, convolution, host_loop, networks, optimizers, train
+from auxtasks_hosts.cpu import allocator, compiler_options, convolution
+from auxtasks_hosts.dqn import Settings, train
+from auxtasks_hosts.networks import adapters
+from auxtasks_hosts.training import optimizers, python_loop
 
 
 def assert_same_derivatives(fast, plain, *inputs):
@@ -55,11 +60,42 @@ def test_a_users_flax_convolutions_become_products_where_they_can(library):
     else:
         module = nnx.Sequential(*(nnx.Conv(4, 4, (3, 3), **each, rngs=nnx.Rngs(0)) for each in options), flatten)
         plain = lambda params, obs: nnx.merge(nnx.graphdef(module), params)(obs)  # noqa: E731
-    network = networks.as_network(module, obs)
+    network = adapters.as_network(module, obs)
     params = jax.jit(network.init)(jax.random.key(1))
     assert_same_derivatives(network.apply, plain, params, obs)
     counts = [str(jax.make_jaxpr(form)(params, obs)).count("conv_general_dilated") for form in (network.apply, plain)]
     assert counts == [2, 4]
+    switched_off = adapters.as_network(module, obs, fast_convolutions=False)
+    assert str(jax.make_jaxpr(switched_off.apply)(params, obs)).count("conv_general_dilated") == 4
+
+
+def test_the_fast_path_of_a_built_in_encoder_can_be_switched_off():
+    results = [
+        train(
+            "tabular/grid(rows=4, columns=4)",
+            steps=120,
+            settings={"observation": "pixels", "warmup": 100, "fast_convolutions": fast},
+        )
+        for fast in (True, False)
+    ]
+    np.testing.assert_allclose(results[0].features, results[1].features, atol=1e-4)
+
+
+def test_only_the_cpu_is_given_its_compiler_options(monkeypatch):
+    assert compiler_options.compiler_options()
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert compiler_options.compiler_options() == {}
+
+
+def test_a_library_call_leaves_malloc_alone_and_the_command_tunes_it(monkeypatch, cli):
+    glibc = mock.Mock()
+    monkeypatch.setattr(allocator, "_glibc", None)
+    monkeypatch.setattr(allocator.ctypes, "CDLL", lambda name: glibc)
+    monkeypatch.setattr(allocator.platform, "libc_ver", lambda: ("glibc", "2"))
+    train("CartPole-v1", steps=8, settings=Settings(hidden=(4,), eval_episodes=1))
+    assert not glibc.mallopt.called
+    assert cli("train", "--env", "CartPole-v1", "--steps", 8, "--hidden", 4, "--eval-episodes", 1)[0] == 0
+    assert glibc.mallopt.called
 
 
 @pytest.mark.parametrize("size", [0.0, 0.1, 100.0])
@@ -77,6 +113,6 @@ def test_updating_while_the_envs_step_changes_nothing(monkeypatch):
     )
     features = []
     for cores in (1, 2):
-        monkeypatch.setattr(host_loop.loky, "cpu_count", lambda cores=cores: cores)
+        monkeypatch.setattr(python_loop.loky, "cpu_count", lambda cores=cores: cores)
         features.append(train("CartPole-v1", steps=1200, settings=settings, progress=False).features)
     np.testing.assert_array_equal(*features)

@@ -11,6 +11,7 @@ from scipy.stats import norm
 from auxtasks import UsageError
 from auxtasks_benchmarks.atari import preset
 from auxtasks_benchmarks.study import load_study
+from auxtasks_hosts.data.batches import as_batch
 from auxtasks_hosts.data.replay import Sequences
 from auxtasks_hosts.dqn import Settings, Trainer
 from test_objective import EVERY, GAMMA, KEY, ROWS, SPEC, huber, outputs, random_batch, set_up
@@ -80,7 +81,7 @@ def test_quantile_at_its_defaults_does_not_swamp_the_main_task():
 
 def test_qr_dqn_on_atari_has_dopamines_adam_settings():
     (contender,) = [each for each in load_study("figure4").contenders if each.name == "QR-DQN"]
-    for settings in (preset("pong", "qr_dqn")["settings"], contender.agent):
+    for settings in (preset("pong", "qr_dqn")["settings"], Settings(**contender.agent)):
         assert (settings.learning_rate, settings.optimizer_epsilon) == (0.00005, 0.0003125)
     assert preset("pong", "qr_dqn", Settings(learning_rate=0.1))["settings"].learning_rate == 0.1
     assert preset("pong", "ddqn")["settings"].given() == {}
@@ -88,11 +89,13 @@ def test_qr_dqn_on_atari_has_dopamines_adam_settings():
 
 def test_pixel_control_compares_the_newest_frames_and_never_the_padding():
     settings = Settings(frame_stack=3, hidden=(8,), warmup=16, replay_size=64)
-    learner = Trainer("gymnax/Breakout-MinAtar", "pixel_control", settings=settings).learner
+    learner = Trainer("gymnax/Breakout-MinAtar", "pixel_control", settings=settings).algorithm
     frames = np.random.default_rng(0).random((ROWS, 4, 10, 10, 4)) < 0.5
     frames[::2, :2] = False
     zeros = np.zeros((ROWS, 1), np.int32)
-    batch = learner.batch(Sequences(zeros, np.float32(zeros), zeros > 0, zeros == 0, np.float32(frames)))
+    batch = as_batch(
+        learner.env, learner.settings, Sequences(zeros, np.float32(zeros), zeros > 0, zeros == 0, np.float32(frames))
+    )
     state = learner.init(*jax.random.key_data(jax.random.split(KEY)))
     step = learner.objective.steps(state.params, state.tasks, batch, KEY)["pixel_control"]
     cumulant = learner.objective.terms["pixel_control"].task.cumulant(step)

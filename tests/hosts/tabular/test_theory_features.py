@@ -1,4 +1,4 @@
-"""T5-T10 and T12-T19: flows of features, through the real tasks. The numbers are those of docs/theory.md."""
+"""The results of docs/theory.md on flows of features, through the real tasks."""
 
 import jax
 import numpy as np
@@ -48,7 +48,7 @@ def slope(errors):
     return np.polyfit(np.log(HEAD_COUNTS), np.log(errors), 1)[0]
 
 
-def test_t5_the_field_is_the_sum_of_the_tasks_semi_gradients():
+def test_the_field_is_the_sum_of_the_tasks_semi_gradients():
     cumulants = normal(1, 10, 3)
     tasks = Ensemble(heads=5) + 0.5 * RandomCumulants(heads=3)
     flow = Flow(mdp_of(DRIFT, LAST), tasks, alpha=0.7, beta=0.2, cumulants={"random_cumulants": cumulants})
@@ -61,7 +61,7 @@ def test_t5_the_field_is_the_sum_of_the_tasks_semi_gradients():
     np.testing.assert_allclose(head_change, 0.2 * features.T @ errors, rtol=0, atol=1e-10)
 
 
-def test_t5_every_task_conserves_the_balance_of_features_and_heads():
+def test_every_task_conserves_the_balance_of_features_and_heads():
     tasks = (
         "ensemble(heads=3) + rem(heads=3) + random_cumulants(heads=3) + categorical(heads=5) + multi_policy(heads=2)"
     )
@@ -72,7 +72,7 @@ def test_t5_every_task_conserves_the_balance_of_features_and_heads():
 
 
 @pytest.mark.parametrize("heads", [2, 7])
-def test_t6_frozen_heads_exactly(heads):
+def test_frozen_heads_exactly(heads):
     cumulants = normal(2, 10, heads)
     flow = Flow(UNPAID, Ensemble(heads=heads), alpha=0.6, cumulants={"ensemble": cumulants})
     start, W = start_of(flow)
@@ -92,7 +92,7 @@ def test_t6_frozen_heads_exactly(heads):
 
 @pytest.mark.parametrize("scaling", ["mean", "sum"])
 @pytest.mark.parametrize("paid", [False, True])
-def test_t7_many_heads_approach_the_prediction_like_one_over_root_m(scaling, paid):
+def test_many_heads_approach_the_prediction_like_one_over_root_m(scaling, paid):
     def error(heads, seed):
         flow = Flow(PAID if paid else UNPAID, Ensemble(heads=heads), scaling=scaling, seed=seed)
         start, W = start_of(flow)
@@ -105,14 +105,14 @@ def test_t7_many_heads_approach_the_prediction_like_one_over_root_m(scaling, pai
     assert slope(errors) == pytest.approx(-0.5, abs=0.1)
 
 
-def test_t8_ensembles_find_the_ebfs_once_the_limit_is_taken_off():
+def test_ensembles_find_the_ebfs_once_the_limit_is_taken_off():
     results = [Flow(PAID, Ensemble(heads=200), seed=seed).solve([40]) for seed in range(20)]
     assert np.median([distance(result.transient[0], top_eigenvectors(WALK, 4)) for result in results]) < 1e-2
     assert np.median([result.distances["transient_ebf"] for result in results]) < 1e-2
     assert np.median([result.distances["ebf"] for result in results]) > 0.1
 
 
-def test_t9_collapse():
+def test_collapse():
     norms = Flow(UNPAID, Ensemble(heads=200)).solve([0, 100]).norms
     assert norms[1] / norms[0] < 1e-2
     limit = Flow(PAID, Ensemble(heads=200)).limit
@@ -121,7 +121,7 @@ def test_t9_collapse():
     assert distance(principal_subspace(limit, 1), VALUES) < 1e-10
 
 
-def test_t9_a_single_trainable_head_dies_instead_of_the_features():
+def test_a_single_trainable_head_dies_instead_of_the_features():
     flows = [Flow(UNPAID, "q", beta=1, heads={"q": normal(seed, 4, 1) / 2}, seed=seed) for seed in range(10)]
     results = [flow.solve([200]) for flow in flows]
     assert np.median([np.linalg.norm(result.params["q"]["kernel"]) for result in results]) < 1e-6
@@ -129,14 +129,14 @@ def test_t9_a_single_trainable_head_dies_instead_of_the_features():
     assert np.median(np.nan_to_num([result.distances["ebf"] for result in results])) > 1
 
 
-def test_t10_random_cumulants_settle_on_their_values():
+def test_random_cumulants_settle_on_their_values():
     cumulants = normal(0, 10, 200)
     flow = Flow(UNPAID, RandomCumulants(heads=200), cumulants={"random_cumulants": cumulants})
     limit = resolvent(WALK) @ cumulants @ np.linalg.pinv(start_of(flow)[1])
     assert relative_error(flow.solve([300]).features[0], limit) < 1e-6
 
 
-def test_t10_only_the_covariance_of_random_cumulants_finds_the_rsbfs():
+def test_only_the_covariance_of_random_cumulants_finds_the_rsbfs():
     mdp, psi = mdp_of(DRIFT), resolvent(DRIFT)
     limits = [Flow(mdp, RandomCumulants(heads=200, scale=1), seed=seed).limit for seed in range(2000)]
     columns, basis = np.hstack(limits), np.linalg.svd(psi)[0][:, :4]
@@ -145,7 +145,7 @@ def test_t10_only_the_covariance_of_random_cumulants_finds_the_rsbfs():
     assert distance(principal_subspace(columns[:, :4000], 4), basis) < 0.1
 
 
-def test_t10_any_covariance():
+def test_any_covariance():
     root = normal(0, 10, 10)
     covariance, psi = root @ root.T, resolvent(DRIFT)
     cumulants = tabular.draw_cumulants(covariance, 20_000)
@@ -158,7 +158,7 @@ def test_t10_any_covariance():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rule", ["td0", "monte_carlo"])
-def test_t12_with_trainable_heads_td_finds_ebfs_and_monte_carlo_finds_rsbfs(rule, seed):
+def test_with_trainable_heads_td_finds_ebfs_and_monte_carlo_finds_rsbfs(rule, seed):
     options = {"cumulants": {"ensemble": np.eye(10)}, "beta": 1, "rule": rule, "seed": seed, "tolerance": 1e-7}
     features = tabular.flow(mdp_of(DRIFT), Ensemble(), [300], **options).features[0]
     expected = top_eigenvectors(DRIFT, 4) if rule == "td0" else np.linalg.svd(resolvent(DRIFT))[0][:, :4]
@@ -166,7 +166,7 @@ def test_t12_with_trainable_heads_td_finds_ebfs_and_monte_carlo_finds_rsbfs(rule
 
 
 @pytest.mark.parametrize("family", ["policies", "discounts"])
-def test_t13_several_policies_or_discounts_act_as_their_mean(family):
+def test_several_policies_or_discounts_act_as_their_mean(family):
     def error(heads, seed):
         if family == "policies":
             half = 0.5 * Ensemble(heads=heads // 2)
@@ -196,7 +196,7 @@ def unstable_problem():
 
 
 @pytest.mark.parametrize("dense_unknowns", [1500, 0])
-def test_t13_a_diverging_flow_is_reported(dense_unknowns, monkeypatch):
+def test_a_diverging_flow_is_reported(dense_unknowns, monkeypatch):
     monkeypatch.setattr("auxtasks_hosts.tabular.linear._DENSE_UNKNOWNS", dense_unknowns)
     chains, heads, matrix = unstable_problem()
     labels = ["q", "q_2", "q_3"]
@@ -211,7 +211,7 @@ def test_t13_a_diverging_flow_is_reported(dense_unknowns, monkeypatch):
             attempt()
 
 
-def test_t14_blocks_keep_tasks_apart():
+def test_blocks_keep_tasks_apart():
     flow = Flow(PAID, MultiDiscount(heads=12, discounts=(0.5, 0.99), blocks=2))
     start, heads = start_of(flow)
     assert not heads[:2, 6:].any() and not heads[2:, :6].any()
@@ -229,7 +229,7 @@ def test_t14_blocks_keep_tasks_apart():
     assert distance(principal_subspace(shared, 1), resolvent(WALK, 0.745) @ LAST) < 1e-2
 
 
-def test_t14_two_policies_in_blocks_share_the_constant():
+def test_two_policies_in_blocks_share_the_constant():
     policies = {"ensemble": np.zeros(10), "ensemble_2": np.ones(10)}
     tasks = Ensemble(heads=200, blocks=2, block=0) + Ensemble(heads=200, blocks=2, block=1)
     subspace = Flow(mdp_of([line(0.4), DRIFT]), tasks, policies=policies).predict().subspace()
@@ -250,7 +250,7 @@ def signal_at(task, outputs, mdp=None):
     )
 
 
-def test_t15_quantile():
+def test_quantile():
     Y, levels, expected = normal(0, 5, 4), (np.arange(4) + 0.5) / 4, np.zeros((5, 4))
     for x, y, chance, reward, discount in OUTCOMES:
         u = reward + discount * Y[y][:, None] - Y[x]
@@ -260,7 +260,7 @@ def test_t15_quantile():
     np.testing.assert_allclose(wide, td / 100, rtol=0, atol=1e-14)
 
 
-def test_t16_categorical():
+def test_categorical():
     Y, atoms = normal(0, 5, 7), np.linspace(0, 3, 7)
     p = np.exp(Y) / np.exp(Y).sum(axis=1, keepdims=True)
     expected = -p
@@ -270,7 +270,7 @@ def test_t16_categorical():
     np.testing.assert_allclose(signal_at(Categorical(heads=7, low=0, high=3), Y), expected, rtol=0, atol=1e-13)
 
 
-def test_t16_the_categorical_fixed_point_has_the_true_mean():
+def test_the_categorical_fixed_point_has_the_true_mean():
     p, mdp = np.full((5, 11), 1 / 11), mdp_of(CHAIN, REWARDS)
     for _ in range(100):
         p = np.maximum(p + signal_at(Categorical(heads=11, low=0, high=5), np.log(p), mdp), 1e-300)
@@ -279,7 +279,7 @@ def test_t16_the_categorical_fixed_point_has_the_true_mean():
 
 
 @pytest.mark.parametrize("mixture", ["dirichlet", "uniform"])
-def test_t17_rem_takes_the_expectation_over_its_mixtures(mixture):
+def test_rem_takes_the_expectation_over_its_mixtures(mixture):
     generator = np.random.default_rng(0)
     draws = generator.exponential(size=(400_000, 6)) if mixture == "dirichlet" else generator.random((400_000, 6))
     draws /= draws.sum(axis=1, keepdims=True)
@@ -289,7 +289,7 @@ def test_t17_rem_takes_the_expectation_over_its_mixtures(mixture):
     np.testing.assert_allclose(signal_at(REM(heads=6, mixture=mixture), Y), expected, rtol=0, atol=1e-13)
 
 
-def test_t17_rem_trains_the_differences_between_heads_slowly():
+def test_rem_trains_the_differences_between_heads_slowly():
     def slowdown(heads, mixture):
         return 1 / heads / np.linalg.eigvalsh(REM(heads=heads, mixture=mixture).coupling(None))[0]
 
@@ -297,14 +297,14 @@ def test_t17_rem_trains_the_differences_between_heads_slowly():
     assert (slowdown(10, "uniform"), slowdown(200, "uniform")) == pytest.approx((27, 597), rel=0.02)
 
 
-def test_t18_the_late_drift_of_figure_2_is_absent_from_accurate_solves():
+def test_the_late_drift_of_figure_2_is_absent_from_accurate_solves():
     numbers = reproduce("figure2").numbers
     assert numbers["rough_share"]["accurate"][:, -1].max() < 0.01
     assert numbers["smooth_share"]["accurate"][:, -1].min() > 0.5
     assert numbers["rough_share"]["default RK45"][:, -1].max() > 0.9
 
 
-def test_t19_figure_3():
+def test_figure_3():
     numbers = reproduce("figure3").numbers
     assert len(numbers["values"]) == 12
     expected = {"ebf": (0.4331, 0.0473, 1e-3), "rsbf": (0.1718, 0.15, 1e-3), "random": (1.21, 0.19, 0.05)}
@@ -313,14 +313,14 @@ def test_t19_figure_3():
         assert np.diagonal(numbers["with_value"][name], 1).mean() == pytest.approx(following, abs=allowed)
 
 
-def test_n1_a_span_lost_to_rounding_is_reported_not_measured():
+def test_a_span_lost_to_rounding_is_reported_not_measured():
     result = Flow(UNPAID, Ensemble(heads=200)).solve([30, 150])
     assert result.distances["ebf"][0] < 0.1 and np.isnan(result.distances["ebf"][1])
     assert any("collapsed below rank 4" in note for note in result.notes)
 
 
 @pytest.mark.parametrize("solver", ["ode", "stepped"])
-def test_n4_solvers_invent_no_rough_features_in_a_stiff_collapse(solver):
+def test_solvers_invent_no_rough_features_in_a_stiff_collapse(solver):
     heads = {"ensemble": normal(0, 4, 200)}
     flow = Flow(mdps.four_rooms(goal=False), Ensemble(heads=200), heads=heads)
     features = flow.solve([3], solver=solver, step=1.0, tolerance=1e-6).features[0]
@@ -329,7 +329,7 @@ def test_n4_solvers_invent_no_rough_features_in_a_stiff_collapse(solver):
     assert np.linalg.norm(roughest @ features) / np.linalg.norm(features) < 1e-4
 
 
-def test_n6_flows_are_float64_and_leave_jax_in_float32():
+def test_flows_are_float64_and_leave_jax_in_float32():
     result = tabular.flow("chain(states=5)", MultiPolicy(heads=2), [1], features=2)
     assert result.features.dtype == result.params["multi_policy"]["kernel"].dtype == np.float64
     assert jax.numpy.ones(1).dtype == np.float32

@@ -1,4 +1,4 @@
-"""T1-T4 and T11: value flows, distances and bases. The numbers are those of docs/theory.md."""
+"""The results of docs/theory.md on value flows, distances and bases."""
 
 import numpy as np
 import pytest
@@ -30,13 +30,13 @@ TARGETS = {
 
 
 @pytest.mark.parametrize("rule", TARGETS)
-def test_t1_t2_each_rule_follows_its_target(rule):
+def test_each_rule_follows_its_target(rule):
     start = normal(0, 10)
     expected = solve_ivp(lambda t, V: TARGETS[rule](V) - V, (0, 3), start, "DOP853", rtol=1e-12, atol=1e-13).y[:, -1]
     np.testing.assert_allclose(value_flow(DRIFT, LAST, GAMMA, start, [3], rule).values[0], expected, rtol=0, atol=1e-9)
 
 
-def test_t2_the_span_that_each_rule_reaches():
+def test_the_span_that_each_rule_reaches():
     start = normal(0, 10, 4)
 
     def reached(rule, count=4):
@@ -49,7 +49,7 @@ def test_t2_the_span_that_each_rule_reaches():
 
 
 @given(st.integers(0, 10**6), st.integers(1, 5), st.integers(1, 5))
-def test_t3_distance_is_that_of_scipys_angles_and_ignores_the_basis(seed, p, q):
+def test_distance_is_that_of_scipys_angles_and_ignores_the_basis(seed, p, q):
     X, Y = normal(seed, 12, p), normal(seed + 1, 12, q)
     assert distance(X, Y) == pytest.approx(np.linalg.norm(linalg.subspace_angles(X, Y)), abs=1e-9)
     assert distance(X, Y) == pytest.approx(distance(Y, X), abs=1e-11)
@@ -57,7 +57,7 @@ def test_t3_distance_is_that_of_scipys_angles_and_ignores_the_basis(seed, p, q):
     assert distance(np.c_[X, Y], Y) < 1e-11
 
 
-def test_t4_td_errors_line_up_with_the_ebfs_at_the_stated_rate():
+def test_td_errors_line_up_with_the_ebfs_at_the_stated_rate():
     eigenvalues = np.cos(np.pi * np.arange(10) / 10)
     for count, starts in ((4, 200), (1, 5)):
         for seed in range(starts):
@@ -69,7 +69,7 @@ def test_t4_td_errors_line_up_with_the_ebfs_at_the_stated_rate():
             assert np.log(early / middle) / 20 == pytest.approx(rate, rel=0.02)
 
 
-def test_t4_ebfs_are_ordered_by_real_part_not_modulus():
+def test_ebfs_are_ordered_by_real_part_not_modulus():
     values, vectors = np.linalg.eigh(WALK)
     assert distance(ebf(WALK, 4), vectors[:, -4:]) < 1e-12
     assert distance(ebf(WALK, 4), vectors[:, np.argsort(-abs(values))[:4]]) > 1
@@ -95,7 +95,7 @@ def hidden_jordan(block):
     [(CYCLE, 2, 3), (RING, 2, 3), (TWO_SINKS, 1, 2), (JORDAN, 2, 3)]
     + [(hidden_jordan(block), cut, block + 1) for block in (2, 3, 4) for cut in range(2, block + 1)],
 )
-def test_t4_a_cut_through_a_pair_a_tie_or_a_jordan_block_is_undefined(P, undefined, defined, digits):
+def test_a_cut_through_a_pair_a_tie_or_a_jordan_block_is_undefined(P, undefined, defined, digits):
     P = P.round(digits)
     with pytest.raises(UndefinedSubspace):
         ebf(P, undefined)
@@ -104,7 +104,7 @@ def test_t4_a_cut_through_a_pair_a_tie_or_a_jordan_block_is_undefined(P, undefin
     assert distance(subspace_flow(P, GAMMA, normal(0, len(P), undefined), [400])[0], basis) < 1e-9
 
 
-def test_t11_rsbfs_are_bayes_optimal():
+def test_rsbfs_are_bayes_optimal():
     values = np.linalg.svd(resolvent(DRIFT), compute_uv=False)
     least = tabular.bayes_risk(DRIFT, GAMMA, rsbf(DRIFT, GAMMA, 4))
     assert least == pytest.approx(np.sum(values[4:] ** 2), abs=1e-9)
@@ -127,19 +127,19 @@ def test_proto_value_functions_of_a_line_are_scaled_cosines():
     assert distance(tabular.proto_value_functions(DRIFT, 3), np.sqrt(degree)[:, None] * cosines) < 1e-10
 
 
-def test_n2_errors_keep_their_digits_long_after_the_values_have_none():
+def test_errors_keep_their_digits_long_after_the_values_have_none():
     error = value_flow(WALK, LAST, GAMMA, resolvent(WALK) @ LAST + 1, [600]).errors[0]
     np.testing.assert_allclose(error, np.exp(-60), rtol=1e-9)
 
 
-def test_n3_a_collapsed_span_has_no_distance():
+def test_a_collapsed_span_has_no_distance():
     collapsed = linalg.expm(-100 * (np.eye(10) - GAMMA * WALK)) @ normal(0, 10, 4)
     for features in (collapsed, np.zeros((10, 4))):
         with pytest.raises(UndefinedSubspace, match="of 4 dimensions"):
             distance(features, ebf(WALK, 4))
 
 
-def test_n5_an_ill_conditioned_ebf_is_reported_and_any_other_is_right():
+def test_an_ill_conditioned_ebf_is_reported_and_any_other_is_right():
     mdp, reported = mdps.chain(slip=0.01), 0
     for policy in tabular.value_path(mdp, np.ones(30)).policies:
         P = mdp.under(policy)[0].toarray()

@@ -75,7 +75,7 @@ def test_a_users_optimiser_is_used_spares_frozen_heads_and_is_part_of_the_run(tm
     before, after = run(100, 0.01), run(140, 0.01, tmp_path)
     np.testing.assert_allclose(after["tasks"]["q"]["kernel"], 0.99**10 * before["tasks"]["q"]["kernel"], rtol=1e-5)
     np.testing.assert_array_equal(after["tasks"]["rem"]["kernel"], before["tasks"]["rem"]["kernel"])
-    with pytest.raises(UsageError, match="optimizer is"):
+    with pytest.raises(UsageError, match="the optimizer computes something else"):
         run(200, 0.02, tmp_path)
 
 

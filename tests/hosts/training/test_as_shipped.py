@@ -14,7 +14,8 @@ import jax
 import numpy as np
 import pytest
 
-from auxtasks_hosts.dqn import Settings, Trainer, host_loop, train
+from auxtasks_hosts.dqn import Settings, Trainer, train
+from auxtasks_hosts.training import python_loop
 
 # The default network and batch, since the kernels that XLA picks depend on their sizes.
 SHORT = {"warmup": 100, "log_every": 300, "eval_episodes": 2, "replay_size": 500, "epsilon_steps": 300}
@@ -46,7 +47,7 @@ def a_task_of_weight_zero_changes_nothing():
 def updating_while_the_envs_step_changes_nothing():
     results = []
     for cores in (1, 2):
-        with mock.patch.object(host_loop.loky, "cpu_count", return_value=cores):
+        with mock.patch.object(python_loop.loky, "cpu_count", return_value=cores):
             results.append(train("CartPole-v1", steps=1500, settings=Settings(**SHORT, update_every=3, n_step=3)))
     assert_equal_to_the_bit(*(result.params for result in results))
 

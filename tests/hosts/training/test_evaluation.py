@@ -8,7 +8,7 @@ import pytest
 
 from auxtasks import UsageError
 from auxtasks_hosts.dqn import Settings, load_run, train
-from auxtasks_hosts.envs import make_env
+from auxtasks_hosts.envs.catalogue import make_env
 
 SMALL = {"hidden": (8,), "batch_size": 4, "warmup": 100, "eval_episodes": 300}
 
@@ -22,7 +22,8 @@ def test_evaluation_explores_at_its_own_rate_and_changes_no_learning(env):
 
 
 def test_atari_seeds_play_different_episodes_without_sticky_actions():
-    env, settings = make_env("ALE/Pong-v5", Settings(sticky_actions=0))
+    settings = Settings(sticky_actions=0).resolved("atari")
+    env = make_env("ALE/Pong-v5", settings)
     assert (settings.eval_epsilon, settings.eval_noops) == (0.001, 30)
 
     def films(start):
@@ -36,7 +37,7 @@ def test_atari_seeds_play_different_episodes_without_sticky_actions():
 
 
 def test_eval_noops_is_the_most_frames_that_pass():
-    env, _ = make_env("ALE/Pong-v5", Settings(eval_noops=2))
+    env = make_env("ALE/Pong-v5", Settings(eval_noops=2).resolved("atari"))
     with contextlib.closing(env.start_evaluation(list(range(16)))) as episodes:
         frames = episodes._emulator.step(np.zeros(16, np.int32))[4]["episode_frame_number"]
     assert set(frames - 4) == {0, 1, 2}
@@ -44,7 +45,7 @@ def test_eval_noops_is_the_most_frames_that_pass():
 
 def test_only_atari_has_noop_starts():
     with pytest.raises(UsageError, match="eval_noops applies to atari"):
-        make_env("CartPole-v1", Settings(eval_noops=3))
+        train("CartPole-v1", steps=4, settings=Settings(eval_noops=3))
 
 
 def test_a_run_that_records_neither_setting_is_evaluated_without_them(tmp_path):
@@ -53,6 +54,9 @@ def test_a_run_that_records_neither_setting_is_evaluated_without_them(tmp_path):
     manifest = json.loads((tmp_path / "run.json").read_text())
     agent = manifest["settings"]["agent"]
     assert (agent.pop("eval_epsilon"), agent.pop("eval_noops")) == (0.001, 7)
+    # This is how format 1 described the run.
+    del manifest["settings"]["fingerprints"], agent["fast_convolutions"]
+    manifest["settings"]["tasks"]["q"]["code"] = None
     (tmp_path / "run.json").write_text(json.dumps(manifest))
-    loaded = load_run(tmp_path)._arena.settings
+    loaded = load_run(tmp_path)._algorithm.settings
     assert (loaded.eval_epsilon, loaded.eval_noops) == (0, 0)

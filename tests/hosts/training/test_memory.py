@@ -12,7 +12,8 @@ from auxtasks import UsageError, memory
 from auxtasks_benchmarks import workers
 from auxtasks_hosts import tabular
 from auxtasks_hosts.compiler import Compiler
-from auxtasks_hosts.dqn import Arena, Settings, Trainer, limits
+from auxtasks_hosts.dqn import Arena, Settings, Trainer
+from auxtasks_hosts.training import limits
 
 GB = 10**9
 V2 = "1 0 0:1 {root} {mount} rw - cgroup2 cgroup2 rw"
@@ -87,12 +88,15 @@ def test_a_replay_is_held_against_a_containers_limit(machine):
 
 
 def test_only_the_compiled_loops_replay_is_held_against_a_gpu(machine, monkeypatch):
-    on_device, on_host = (Arena(env, Settings(replay_size=10**8)) for env in ("tabular/chain", "CartPole-v1"))
+    on_device, on_host = (
+        Trainer(env, settings=Settings(replay_size=10**8), check_memory=False).loop
+        for env in ("tabular/chain", "CartPole-v1")
+    )
     gpu = types.SimpleNamespace(platform="gpu", memory_stats=lambda: {"bytes_limit": 3 * GB, "bytes_in_use": 2 * GB})
     monkeypatch.setattr(jax, "local_devices", lambda backend: [gpu])
-    on_host.require_room()
+    limits.require_room_to_train(on_host)
     with pytest.raises(UsageError, match=r"but 1\.0 GB are free"):
-        on_device.require_room()
+        limits.require_room_to_train(on_device)
 
 
 @pytest.mark.parametrize(
@@ -108,8 +112,7 @@ def test_only_the_compiled_loops_replay_is_held_against_a_gpu(machine, monkeypat
 )
 def test_an_agent_that_cannot_fit_is_refused_from_its_shapes(machine, task, settings, complaint):
     with pytest.raises(UsageError, match=complaint):
-        trainer = Trainer("tabular/chain", task, settings=Settings(**settings))
-        limits.require_room_to_learn(trainer.arena, trainer.learner)
+        Trainer("tabular/chain", task, settings=Settings(**settings))
 
 
 def test_too_many_emulators_are_refused(machine):

@@ -82,7 +82,7 @@ def test_what_cannot_resume_is_refused_and_loses_nothing(tmp_path):
         trainer.run(800, seed=1, out=tmp_path)
     with pytest.raises(UsageError, match="more than the 400 asked for"):
         trainer.run(400, out=tmp_path)
-    with claim(tmp_path, "train", trainer.describe(0)), pytest.raises(UsageError, match="another process"):
+    with claim(tmp_path, "train", trainer.describe(0).description), pytest.raises(UsageError, match="another process"):
         trainer.run(1200, out=tmp_path)
     assert contents(tmp_path) == before
 
@@ -115,7 +115,9 @@ def test_the_same_command_goes_on_after_a_signal(stop, tmp_path, cli):
     assert log.read_text() == (tmp_path / "b/metrics.jsonl").read_text()
 
 
-@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("stored/format*/*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "folder", sorted(Path(__file__).parents[2].glob("stored/format*/*")), ids=lambda path: path.name
+)
 def test_a_run_stored_by_an_earlier_release_opens_and_goes_on(folder, tmp_path):
     """The folders were written by the release of their format. Never write them again: add new ones."""
     run = shutil.copytree(folder, tmp_path / "run")

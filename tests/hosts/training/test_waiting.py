@@ -10,8 +10,9 @@ import pytest
 from auxtasks import AuxTask
 from auxtasks_benchmarks import cluster
 from auxtasks_hosts import tabular
-from auxtasks_hosts.data.schedule import Stream, derive, key_data
-from auxtasks_hosts.dqn import Settings, Trainer, fused_loop, train
+from auxtasks_hosts.dqn import Settings, Trainer, train
+from auxtasks_hosts.seeds import Stream, derive, key_data
+from auxtasks_hosts.training import compiled_loop
 
 
 def wait_until(condition, seconds):
@@ -47,7 +48,7 @@ def test_an_agent_that_is_slow_to_set_up_says_so(capsys):
 
 def test_slow_updates_make_short_stretches_with_the_same_result(monkeypatch):
     trainer = Trainer("tabular/chain", settings=Settings(hidden=(8,), batch_size=4, warmup=40))
-    loop, keys = trainer._loop, [key_data(derive(0, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
+    loop, keys = trainer.loop, [key_data(derive(0, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
     loop.begin(0, trainer._init(*keys))
     loop.advance(60)
     unbroken = jax.device_get(loop.state.params)
@@ -55,9 +56,9 @@ def test_slow_updates_make_short_stretches_with_the_same_result(monkeypatch):
     loop.begin(0, trainer._init(*keys))
     # On this clock an update takes a tenth of a stretch.
     monkeypatch.setattr(loop, "_clock", lambda: int(loop.state.updates))
-    monkeypatch.setattr(fused_loop, "_STRETCH_SECONDS", 10)
+    monkeypatch.setattr(compiled_loop, "_STRETCH_SECONDS", 10)
     updates = []
-    while loop.tick < 60:
+    while loop.vector_step < 60:
         loop.advance(min(loop.next_stop(), 60))
         updates.append(int(loop.state.updates))
     assert updates == [4, 14, 24, 34, 44, 50]
