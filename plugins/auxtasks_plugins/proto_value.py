@@ -13,14 +13,15 @@ class ProtoValue(ValueTask):
 
     Departures: the source pre-trains on stored play, and tunes the thresholds throughout by quantile regression.
     Here the task trains beside the agent, each threshold is set once, to its quantile under random play, and f
-    is one small network for all heads.
+    is one small network for all heads. Each set holds a tenth of the states, where we recall a hundredth in the
+    source: such rare cumulants leave the values so near 0 that ReLU features die.
 
     Attributes:
         proportion: of the states, in each set.
     """
 
     heads: int = 100
-    proportion: float = 0.01
+    proportion: float = 0.1
     gradient_share: float | None = 0.03
 
     # Random rewards are nothing to act on.
@@ -29,7 +30,7 @@ class ProtoValue(ValueTask):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not 0 < self.proportion < 1:
-            raise UsageError(f"proportion must lie between 0 and 1, such as 0.01, not {self.proportion}")
+            raise UsageError(f"proportion must lie between 0 and 1, such as 0.1, not {self.proportion}")
 
     def init_state(self, key: Array, spec: Spec, params: PyTree, encoder_params: PyTree) -> PyTree:
         function = spec.random_function(key, self.heads)

@@ -20,7 +20,7 @@ class RandomCumulants(ValueTask):
             most in the flow, and wherever ``gradient_share`` is None.
     """
 
-    heads: int = 10
+    heads: int = 100
     form: Literal["state", "difference"] = "state"
     scale: float = 0.1
     gradient_share: float | None = 0.03

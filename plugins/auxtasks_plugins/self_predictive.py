@@ -10,7 +10,7 @@ _SHIFT_SHARE = 1 / 21
 
 
 class SelfPredictive(AuxTask):
-    """Its own future features, several steps ahead.
+    """Its own future features, one or more steps ahead.
 
     SPR (Schwarzer et al. 2021). A transition model h rolls ``z_0 = φ(x)`` on by the actions taken:
     ``z_k = h(z_{k−1}, a_{k−1})``. The loss is ``Σ_k valid_k (1 − cos(q(g(z_k)), ḡ(φ̄(x_k))))``, for a projection
@@ -21,19 +21,19 @@ class SelfPredictive(AuxTask):
     episode counts; and the main task sees no augmentation. The source drops the average when it augments.
 
     Attributes:
-        horizon: the steps predicted.
+        horizon: the steps predicted. The source has 5, and each costs a pass through the encoder.
         decay: how much of the moving average each update keeps.
         width: of h's hidden layer and of the projection; by default that of the features, or 32 if more.
         shift: the most pixels by which an image moves; by default a 21st of its side, so 4 on Atari and 0 on MinAtar.
         intensity: the spread of the factor on each image's brightness.
     """
 
-    horizon: int = 5
+    horizon: int = 1
     decay: float = 0.99
     width: int | None = None
     shift: int | None = None
     intensity: float = 0.05
-    gradient_share: float | None = 0.1
+    gradient_share: float | None = 0.5
 
     def __post_init__(self) -> None:
         if not (0 <= self.decay <= 1 and 0 <= self.intensity < 0.5 and 0 <= (self.shift or 0) <= 100):
