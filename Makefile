@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test bench
 
 demo: $(VENV)/.base
-	$(BIN)/auxtasks compare
+	$(BIN)/auxtasks compare demo
 
 test: $(VENV)/.dev
 	$(BIN)/ruff check .

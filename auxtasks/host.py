@@ -24,8 +24,11 @@ class RunConfig:
     Attributes:
         env: what the host's ``find_env`` gave.
         settings: those of the host's settings that the user chose, by name.
+        main: empty if the tasks train alone.
         defaults: values that outrank the host's own defaults, such as those that a stored study began with.
         encoder: a registered encoder's spec, or None for one that suits the observations.
+        encoder_from: the folder of the run whose encoder it starts from, or in a study, of one such run a seed.
+        data: the path or the id of a dataset to learn from, instead of playing the env. ``env`` may then be None.
         in_study: the run belongs to a study, so it will never be extended.
         fit_to_steps: shorten any default period that is too long for ``steps``.
     """
@@ -37,6 +40,8 @@ class RunConfig:
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     encoder: str | None = None
+    encoder_from: str | None = None
+    data: str | None = None
     in_study: bool = False
     fit_to_steps: bool = False
 
@@ -74,6 +79,7 @@ class SeedResult:
         metrics: numbers by name. One that is not defined is None.
         curves: by metric, a list of positions on the x-axis and a list of values.
         features: ``[n, K]``, the final features on the probe states, if contenders' features can be compared.
+        encoder: the final encoder's arrays by name, if a later stage can start from them.
         error: why the run failed, if it did.
     """
 
@@ -81,6 +87,7 @@ class SeedResult:
     metrics: dict[str, Any] = dataclasses.field(default_factory=dict)
     curves: dict[str, Any] = dataclasses.field(default_factory=dict)
     features: np.ndarray | None = None
+    encoder: dict[str, np.ndarray] | None = None
     error: Exception | None = None
 
 
@@ -90,13 +97,15 @@ class Overview:
 
     Attributes:
         memory_bytes: the memory that one run needs, beyond that of an idle process.
-        reference_scores: the scores that normalise to 0 and to 1, if they are known.
+        metrics: the names of the metrics that a study may rank its runs by, if they are known beforehand.
+        reference_scores: by metric, the values that normalise to 0 and to 1, where they are known.
         probes: a digest of the states on which features are measured.
         notes: anything that the user should be told.
     """
 
     memory_bytes: int = 0
-    reference_scores: tuple[float, float] | None = None
+    metrics: Sequence[str] = ()
+    reference_scores: Mapping[str, tuple[float, float] | None] = dataclasses.field(default_factory=dict)
     probes: str = ""
     notes: Sequence[str] = ()
 
@@ -114,13 +123,18 @@ class Experiment(Protocol):
         """Raise ``UsageError`` if a run would not fit in this machine's memory."""
 
     def run(
-        self, seeds: Sequence[int], out: Mapping[int, Path], progress: Callable[[float], None]
+        self,
+        seeds: Sequence[int],
+        out: Mapping[int, Path],
+        progress: Callable[[float], None],
+        init: Mapping[int, dict[str, np.ndarray]],
     ) -> Iterator[SeedResult]:
         """Run some seeds of a study, in any order. One that fails must not stop the others.
 
         Args:
             out: for each seed that has one, a folder in which to keep checkpoints and from which to resume.
             progress: to be called now and then with the share of a run that is done.
+            init: for each seed that has one, the ``encoder`` that an earlier stage gave.
         """
 
     def train(self, seed: int, out: Path | None, tensorboard: bool) -> Printout:

@@ -85,7 +85,7 @@ def test_the_table_of_settings_is_true():
     families = ["gymnasium", "tabular", "minatar", "atari"]
     text = (ROOT / "docs/training.md").read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `--([a-z-]+)`[^|]*\|(.*)\|$", text.partition("## Settings")[2], re.MULTILINE))
-    assert {flag.replace("-", "_") for flag in rows} == vars(Settings()).keys() - {"hidden"}
+    assert {flag.replace("-", "_") for flag in rows} == vars(Settings()).keys() - {"hidden", "head_hidden"}
     for flag, row in rows.items():
         cells = [cell.strip().replace(",", "") for cell in row.split("|")]
         for family, cell in zip(families, cells, strict=True):

@@ -16,8 +16,8 @@ def same_run(first: Description, second: Description) -> bool:
 
 
 def same_problem(first: Description, second: Description) -> bool:
-    """Whether two runs had the same env, with the same settings of it."""
-    if any(first.get(key) != second.get(key) for key in ("env", "env_details")):
+    """Whether two runs had the same env, with the same settings of it, and the same dataset if any."""
+    if any(first.get(key) != second.get(key) for key in ("env", "env_details", "data")):
         return False
     if group_changes("agent", _env_settings(first), _env_settings(second)):
         return False
@@ -39,7 +39,7 @@ def _env_settings(description: Description) -> Description:
 
 def _main_task_alone(description: Description) -> Description:
     main = description["main"]
-    return description | {"tasks": {main: description["tasks"][main]}}
+    return description | {"tasks": {label: task for label, task in description["tasks"].items() if label == main}}
 
 
 def _sources(description: Description) -> Description:

@@ -59,7 +59,7 @@ def _examine(term: Term, skip: Collection[str], registry: Registry) -> Examinati
     if len(unsupported) == len(KINDS):
         note("runs", "it raises Unsupported on every kind of input.", "all inputs")
     # A host would only repeat what has been found.
-    hosts = {} if problems else registry.hosts
+    hosts = {} if problems else {name: host for name, host in registry.hosts.items() if host.inputs}
     for name, host in hosts.items():
         where = f"the {name} host"
         try:

@@ -8,5 +8,6 @@ from .standings import Standing as Standing
 from .statistics import Estimate as Estimate
 from .study import Contender as Contender
 from .study import Env as Env
+from .study import Pretrain as Pretrain
 from .study import Study as Study
 from .study import load_study as load_study

@@ -17,7 +17,7 @@ GAMES: dict[str, tuple[str, dict[str, Any]]] = {
 
 AGENTS: dict[str, tuple[str, tuple[str, ...]]] = {
     "ddqn": ("q", ()),
-    "ddqn_rc": ("q", ("random_cumulants(form=difference, scale=1)",)),
+    "ddqn_rc": ("q", ("random_cumulants(heads=10, form=difference, scale=1)",)),
     "ddqn_rem": ("q", ("rem",)),
     "ddqn_ensemble": ("q", ("ensemble",)),
     "qr_dqn": ("quantile", ()),

@@ -24,7 +24,7 @@ class CompareCommand(CommandWithSettings):
     """Compare tasks with a baseline, over seeds. Flags take the place of a study's own values."""
 
     study: Annotated[tyro.conf.Positional[str | None], tyro.conf.arg(metavar="STUDY.toml")] = None
-    """A study's file, or a suite: sparse, dense, minatar, figure4 or figure5."""
+    """A study's file, or a suite: transfer, distractors, demo, dense, figure4 or figure5."""
     env: Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="ID")] = ()
     """An env. Each host runs on those that suit it. May be repeated.
     By default tabular/four_rooms and CartPole-v1."""

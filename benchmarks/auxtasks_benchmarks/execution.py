@@ -16,22 +16,22 @@ import cloudpickle
 from auxtasks import Registry, SeedResult
 from auxtasks.identity.descriptions import Description
 from auxtasks.identity.digests import file_digest
-from auxtasks_benchmarks.jobs import Job, Progress, run_seed, work
+from auxtasks_benchmarks.jobs import Encoder, Job, Progress, run_seed, work
 from auxtasks_benchmarks.plan import Key, Plan
 from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.storage import PLAN, seed_folder
 from auxtasks_benchmarks.workers import LocalExecutor
 
-Pending = Sequence[tuple[Variant, int]]
+Pending = Sequence[tuple[Variant, int, Encoder]]
 Arrivals = Generator[tuple[Variant, Run, Description], None, None]
 """Runs as they end, each with the fingerprints that the process which made it took."""
 
 
 def in_this_process(planned: Plan, pending: Pending, folder: Path | None, progress: Progress) -> Arrivals:
-    last_seeds = {variant.key: seed for variant, seed in pending}
-    for variant, seed in pending:
+    last_seeds = {variant.key: seed for variant, seed, _ in pending}
+    for variant, seed, init in pending:
         experiment = planned.experiments[variant.key]
-        run = run_seed(variant, experiment, seed, folder and seed_folder(folder, variant, seed), progress)
+        run = run_seed(variant, experiment, seed, folder and seed_folder(folder, variant, seed), init, progress)
         yield variant, run, experiment.describe().description(with_numbers=bool(folder))["fingerprints"]
         if seed == last_seeds[variant.key]:
             # This frees its compiled programs.
@@ -54,7 +54,7 @@ def on_workers(
     running = {}
     ended = queue.SimpleQueue[concurrent.futures.Future[tuple[Run, Description]]]()
     try:
-        for variant, seed in pending:
+        for variant, seed, init in pending:
             if variant.key not in jobs:
                 # Another machine may have other packages, and can then check its code only by the numbers.
                 description = planned.identities[variant.key].description(with_numbers=not local)
@@ -66,11 +66,11 @@ def on_workers(
                     mark=mark,
                     remote=not local,
                 )
-            future = executor.submit(work, jobs[variant.key], seed)
+            future = executor.submit(work, jobs[variant.key], seed, init)
             running[future] = variant, seed
             future.add_done_callback(ended.put)
-        planned.experiments.clear()
-        planned.identities.clear()
+        for key in jobs:
+            del planned.experiments[key], planned.identities[key]
         while running:
             progress(local.under_way() if local else 0)
             with contextlib.suppress(queue.Empty):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from auxtasks import HostSettings, Registry, TasksLike, UsageError
+from auxtasks import HostSettings, Registry, RunFailed, SeedResult, TasksLike, UsageError
 from auxtasks.errors import require_count
 from auxtasks.folders import claim, require_same_run, stored_settings
 from auxtasks.output import progress_bar
@@ -18,7 +18,7 @@ from auxtasks_benchmarks import cluster, execution, storage
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.plan import Key, Plan, plan
 from auxtasks_benchmarks.reporting.reports import save_results
-from auxtasks_benchmarks.runs import Run
+from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.study import Contender, Env, Study
 from auxtasks_benchmarks.workers import default_workers
 
@@ -71,7 +71,9 @@ def compare(
                 raise UsageError(f"another process changed {folder} while this study was being checked. Run it again.")
             _store_plan(planned, folder)
         runs = _finished(planned, folder)
-        _run_the_rest(planned, runs, folder, registry, executor or workers, progress)
+        for is_second_stage in (False, True):
+            variants = [variant for variant in planned.contents.variants if bool(variant.after) == is_second_stage]
+            _run_the_rest(planned, variants, runs, folder, registry, executor or workers, progress)
         contents = planned.contents
         ordered = [runs[variant.key, seed] for variant in contents.variants for seed in contents.seeds]
         comparison = Comparison(study.name, contents.hosts, contents.variants, ordered, contents.notes, folder)
@@ -135,16 +137,27 @@ def _finished(planned: Plan, folder: Path | None) -> Finished:
 
 def _run_the_rest(
     planned: Plan,
+    variants: Sequence[Variant],
     runs: Finished,
     folder: Path | None,
     registry: Registry,
     workers: int | concurrent.futures.Executor | None,
     progress: bool,
 ) -> None:
-    """Add to ``runs`` every run that it lacks, and store each one as it ends."""
+    """Add to ``runs`` every run of these variants that it lacks, and store each one as it ends."""
+    pending = []
     # The long runs go first, so that the short ones fill the gaps at the end.
-    variants = sorted(planned.contents.variants, key=lambda variant: -variant.steps)
-    pending = [(each, seed) for each in variants for seed in planned.contents.seeds if (each.key, seed) not in runs]
+    for variant in sorted(variants, key=lambda variant: -variant.steps):
+        for seed in planned.contents.seeds:
+            first_stage = runs[variant.after, seed] if variant.after else None
+            if (variant.key, seed) in runs:
+                continue
+            if first_stage and first_stage.status == "failed":
+                runs[variant.key, seed] = variant.run(SeedResult(seed=seed, error=RunFailed("its pretraining failed")))
+            else:
+                pending.append((variant, seed, first_stage.encoder if first_stage else None))
+    if not pending:
+        return
     if not isinstance(workers, concurrent.futures.Executor):
         workers = min(workers or default_workers(planned.memory_bytes), len(pending))
     finished_before = len(runs)

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import cloudpickle
 import platformdirs
@@ -27,6 +28,8 @@ from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.storage import PLAN, seed_folder
 
 Progress = Callable[[float], None]
+Encoder = dict[str, Any] | None
+"""The arrays that a run's encoder starts from, if an earlier stage gave any."""
 
 _kept = threading.local()
 
@@ -52,7 +55,7 @@ class Job:
     release: str = dataclasses.field(default_factory=lambda: version("auxtasks"))
 
 
-def work(job: Job, seed: int, progress: Progress = lambda _: None) -> tuple[Run, Description]:
+def work(job: Job, seed: int, init: Encoder, progress: Progress = lambda _: None) -> tuple[Run, Description]:
     """Run one seed on a worker, for its result and the fingerprints of the code that made it."""
     # A thread keeps its last variant's compiled programs, for that variant's next seed.
     if getattr(_kept, "job", None) != job:
@@ -60,7 +63,7 @@ def work(job: Job, seed: int, progress: Progress = lambda _: None) -> tuple[Run,
         _kept.experiment = _prepare(job)
         _kept.job = job
     with _checkpoint_folder(job, seed) as folder:
-        run = run_seed(job.variant, _kept.experiment, seed, folder, progress)
+        run = run_seed(job.variant, _kept.experiment, seed, folder, init, progress)
     return run, _kept.experiment.describe().description(with_numbers=bool(job.folder))["fingerprints"]
 
 
@@ -104,11 +107,13 @@ def _sees_the_folder(folder: Path, mark: str) -> bool:
         return False
 
 
-def run_seed(variant: Variant, experiment: Experiment, seed: int, folder: Path | None, progress: Progress) -> Run:
+def run_seed(
+    variant: Variant, experiment: Experiment, seed: int, folder: Path | None, init: Encoder, progress: Progress
+) -> Run:
     """Run one seed in this process. Any exception becomes a failed run."""
     with _collected_warnings() as warnings:
         try:
-            (result,) = experiment.run([seed], {seed: folder} if folder else {}, progress)
+            (result,) = experiment.run([seed], {seed: folder} if folder else {}, progress, {seed: init} if init else {})
         except Exception as error:
             result = SeedResult(seed=seed, error=error)
     return variant.run(result, warnings=warnings or None, **provenance())

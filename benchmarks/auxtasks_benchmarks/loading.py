@@ -56,20 +56,24 @@ def _study(folder: Path) -> Comparison:
 def _training(folder: Path, manifest: dict[str, Any]) -> Comparison:
     description = upgraded(manifest["settings"])
     summary, result = read_training(folder, description)
-    has_tasks = len(description["tasks"]) > 1
+    has_tasks = list(description["tasks"]) != [description["main"]]
+    metrics = HostMetrics(title=description["host"].upper())
+    scores = summary.get("reference_returns")
+    if "eval_return" not in summary:
+        score = "goal_transfer" if "goal_transfer" in result.metrics else None
+        metrics = HostMetrics(title="Pretraining", score=score, curve=None, overview=("feature_rank", "feature_norm"))
+        scores = (0, 1)
     variant = Variant(
         host=description["host"],
         env=summary["env"],
         name=summary["tasks"],
         against="" if has_tasks else summary["tasks"],
         steps=summary["steps"],
-        scores=summary["reference_returns"] and tuple(summary["reference_returns"]),
+        scores=scores and tuple(scores),
         description=description,
     )
     run = variant.run(result, versions=manifest["versions"], device=manifest.get("device"))
-    return Comparison(
-        folder.name, {variant.host: HostMetrics(title=variant.host.upper())}, [variant], [run], [], folder
-    )
+    return Comparison(folder.name, {variant.host: metrics}, [variant], [run], [], folder)
 
 
 class _Names:
@@ -116,13 +120,21 @@ def _joined(parts: list[Comparison]) -> Comparison:
         if not variant.against:
             variants[key] = dataclasses.replace(variant, against=_baseline_of(variant, list(variants.values())))
 
+    hosts: dict[str, HostMetrics] = {}
+    for part in parts:
+        for host, metrics in part.hosts.items():
+            if hosts.setdefault(host, metrics).score != metrics.score:
+                scores = f"{hosts[host].score} and {metrics.score}"
+                raise UsageError(
+                    f"these folders rank the {host} host by different scores, {scores}. Report them apart."
+                )
     notes = [note for part in parts for note in part.notes]
     if variants.keys() - {variant.key for part in parts for variant in part.variants}:
         notes.append("A name with a number, such as #2, differs from its namesake in its settings, steps or code.")
     name = ", ".join(dict.fromkeys(part.name for part in parts[:4]))
     return Comparison(
         f"{name}, ..." if len(parts) > 4 else name,
-        {host: metrics for part in reversed(parts) for host, metrics in part.hosts.items()},
+        hosts,
         list(variants.values()),
         [variants[key].named(run) for (key, _), run in runs.items()],
         list(dict.fromkeys(notes)),
@@ -148,7 +160,7 @@ def _renamed(part: Comparison, env_names: _Names, names: _Names) -> list[Variant
         _, env, name = new_key(*variant.key)
         against = contenders.get((variant.host, variant.against), "")
         flow = variant.flow and new_key(*variant.flow)
-        renamed.append(dataclasses.replace(variant, env=env, name=name, against=against, flow=flow))
+        renamed.append(dataclasses.replace(variant, env=env, name=name, against=against, flow=flow, after=None))
     return renamed
 
 

@@ -7,10 +7,11 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from auxtasks import Experiment, Registry, RunConfig, Unsupported, UsageError
+from auxtasks import Experiment, HostMetrics, Registry, RunConfig, Unsupported, UsageError
+from auxtasks.errors import unknown
 from auxtasks.identity import Identity, describe_tasks
 from auxtasks.identity.defaults import stored_defaults, with_stored_task_defaults
-from auxtasks.identity.descriptions import Description, group_changes, task_changes
+from auxtasks.identity.descriptions import group_changes, task_changes
 from auxtasks.identity.digests import digest
 from auxtasks.output import progress_bar
 from auxtasks_benchmarks.runs import Variant
@@ -49,7 +50,7 @@ def plan(study: Study, registry: Registry, stored: Contents, progress: bool = Tr
     A study may grow in its folder, but may not lose runs or change their settings.
     """
     variants = expand(study, registry)
-    hosts = {variant.host: registry.hosts[variant.host].metrics for variant in variants}
+    hosts = {variant.host: _metrics_of(variant, study, registry) for variant in variants}
     planned = Plan(Contents(name=study.name, seeds=study.seed_list, hosts=hosts, superseded=list(stored.superseded)))
     planner = _Planner(planned, registry, local)
     counterparts = _counterparts(variants, stored.variants)
@@ -57,6 +58,11 @@ def plan(study: Study, registry: Registry, stored: Contents, progress: bool = Tr
     unsupported = {}
     for variant in progress_bar(progress, iterable=variants, desc="checking", unit="", leave=False):
         config = dataclasses.replace(_config(variant), defaults=defaults.get((variant.host, variant.env), {}))
+        if variant.after in unsupported:
+            counterparts.pop(variant.key, None)
+            continue
+        if variant.after:
+            config = dataclasses.replace(config, encoder_from=planner.folder_of(variant.after))
         try:
             planner.add(dataclasses.replace(variant, config=config), counterparts.get(variant.key))
         except Unsupported as reason:
@@ -93,7 +99,7 @@ class _Planner:
         for stored in candidates:
             config, kept = _with_defaults_of(_config(variant), stored)
             identity = prepare(config).describe()
-            if stored is counterpart and (conflicts := _conflicts(stored, variant, identity.description(False))):
+            if stored is counterpart and (conflicts := _conflicts(stored, variant, identity)):
                 self._plan.conflicts += conflicts
                 return
             found = _changes(stored, variant, identity)
@@ -118,6 +124,10 @@ class _Planner:
         mark = digest(variant.key, variant.steps, experiment.describe().description(False), len(candidates))[:10]
         self._keep(dataclasses.replace(variant, folder=folder_name(variant, mark)), experiment, None)
 
+    def folder_of(self, key: Key) -> str:
+        """Where a variant that has been added keeps its runs. It has no folder if it conflicts with a stored one."""
+        return next((variant.folder for variant in self._plan.contents.variants if variant.key == key), "")
+
     def _keep(self, variant: Variant, experiment: Experiment, stored: Variant | None) -> None:
         overview, identity = experiment.overview(), experiment.describe()
         if self._local:
@@ -126,7 +136,10 @@ class _Planner:
         if stored:
             # A metric that has been uninstalled may come back, so what the stored runs measured is remembered.
             description["fingerprints"] = stored.description.get("fingerprints", {}) | description["fingerprints"]
-        scores = variant.scores or overview.reference_scores
+        score = self._plan.contents.hosts[variant.host].score
+        if score and overview.metrics and score not in overview.metrics:
+            raise UsageError(f"{unknown('score', score, overview.metrics)} Some exist only on tabular envs.")
+        scores = variant.scores or overview.reference_scores.get(score or "")
         variant = dataclasses.replace(variant, description=description, scores=scores, probes=overview.probes)
         self._plan.contents.variants.append(variant)
         self._plan.experiments[variant.key] = experiment
@@ -164,6 +177,19 @@ class _Planner:
         for i, variant in enumerate(variants):
             if self._registry.hosts[variant.host].trains_an_agent:
                 variants[i] = dataclasses.replace(variant, flow=exact.get(problem(variant)))
+
+
+def _metrics_of(variant: Variant, study: Study, registry: Registry) -> HostMetrics:
+    """How reports show a variant's host in this study."""
+    host = registry.hosts[variant.host]
+    if variant.is_first_stage:
+        return dataclasses.replace(host.metrics, score=None)
+    # Beside agents, the flow has no standings. Its verdicts would only thin theirs.
+    has_agents = any(registry.hosts[name].trains_an_agent for name in study.hosts)
+    if study.score in (None, host.metrics.score) or (has_agents and not host.trains_an_agent):
+        return host.metrics
+    # The host's learning curve is that of its own score.
+    return dataclasses.replace(host.metrics, score=study.score, curve=None)
 
 
 def _config(variant: Variant) -> RunConfig:
@@ -218,14 +244,18 @@ def _counterparts(variants: Sequence[Variant], stored: Sequence[Variant]) -> dic
     return found
 
 
-def _conflicts(stored: Variant, variant: Variant, asked: Description) -> list[str]:
+def _conflicts(stored: Variant, variant: Variant, identity: Identity) -> list[str]:
     """Changes to what the user asked for, which are refused. A change to code makes new runs instead."""
-    conflicts = group_changes("agent", stored.description, asked)
+    asked = identity.description(with_numbers=False)
+    conflicts = []
     if stored.steps != variant.steps:
         conflicts.append(f"steps is {stored.steps} there, and {variant.steps} here")
     if "tasks" in stored.description and "tasks" in asked:
         conflicts += task_changes(stored.description, asked, ignore_defaults=True)
-    return conflicts
+    # A suite may have changed a corrected task's settings along with it, and those runs are replaced in any case.
+    if not conflicts and "format1" in stored.description and identity.code_changes_since(stored.description):
+        return []
+    return group_changes("agent", stored.description, asked) + conflicts
 
 
 def _changes(stored: Variant, variant: Variant, identity: Identity) -> list[str]:

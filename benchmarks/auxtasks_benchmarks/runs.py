@@ -22,6 +22,7 @@ class Run:
         warnings: whatever was logged while it ran, such as that a task sent no gradient.
         versions, device: the packages and the device that made it. Format 1 did not record them for each run.
         features: an agent's at the end, on up to 512 of the probe states.
+        encoder: the final encoder's arrays, where a later stage of the study starts from them.
     """
 
     host: str
@@ -37,11 +38,12 @@ class Run:
     versions: dict[str, str] | None = dataclasses.field(default=None, repr=False)
     device: str | None = None
     features: np.ndarray | None = dataclasses.field(default=None, repr=False, compare=False)
+    encoder: dict[str, np.ndarray] | None = dataclasses.field(default=None, repr=False, compare=False)
 
     def summary(self) -> dict[str, Any]:
         """The run as it is stored and printed."""
         absent = [name for name in ("warnings", "versions", "device") if not getattr(self, name)]
-        return {name: value for name, value in vars(self).items() if name not in ("features", *absent)}
+        return {name: value for name, value in vars(self).items() if name not in ("features", "encoder", *absent)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,9 @@ class Variant:
         swept: its grid point, which is the value of each option or setting that the study swept.
         folder: where its runs are stored, within the study's folder.
         flow: the host, env and name of the variant that follows the same tasks exactly, if there is one.
+        after: the key of the variant whose encoders it starts from, seed by seed, if there is one.
         scores: the scores that normalise to 0 and 1, if they are known.
+        is_first_stage: other variants start from its encoders.
         probes: a digest of the states on which its features are measured.
         description: its identity, as plain values.
         config: what to run. It is not stored, so a variant that was read from a folder has none.
@@ -69,7 +73,9 @@ class Variant:
     swept: dict[str, Any] = dataclasses.field(default_factory=dict)
     folder: str = ""
     flow: tuple[str, str, str] | None = None
+    after: tuple[str, str, str] | None = None
     scores: tuple[float, float] | None = None
+    is_first_stage: bool = False
     probes: str = ""
     description: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     config: RunConfig | None = dataclasses.field(default=None, repr=False, compare=False)
@@ -99,5 +105,6 @@ class Variant:
             metrics=json.loads(to_json(result.metrics)),
             curves=json.loads(to_json(result.curves)),
             features=result.features,
+            encoder=result.encoder if self.is_first_stage else None,
             **details,
         )

@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import json
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,8 @@ def write_contents(root: Path, contents: Contents) -> None:
 
 
 def _read_variant(root: Path, stored: dict[str, Any]) -> Variant:
-    variant = dataclasses.replace(Variant(**stored), flow=stored["flow"] and tuple(stored["flow"]))
+    keys: dict[str, Any] = {name: tuple(stored[name]) for name in ("flow", "after") if stored.get(name)}
+    variant = Variant(**stored | keys)
     if not re.fullmatch(r"\w+/[\w-]+", variant.folder):
         raise ValueError(f"{variant.folder!r} is not the name of a variant's folder")
     if "format1" in variant.description:
@@ -110,6 +112,9 @@ def write_run(root: Path, variant: Variant, run: Run) -> None:
     if run.features is not None:
         with replacing(path.with_suffix(".npy")) as partial, partial.open("wb") as file:
             np.save(file, run.features)
+    if run.encoder is not None:
+        with replacing(path.with_suffix(".npz")) as partial, partial.open("wb") as file:
+            np.savez(file, **run.encoder)  # type: ignore[arg-type]
     write_json(path.with_suffix(".json"), run.summary(), indent=None)
 
 
@@ -121,8 +126,11 @@ def read_run(root: Path, variant: Variant, seed: int) -> Run | None:
         return None
     try:
         run = Run(**json.loads(result.read_bytes()), features=np.load(features) if features.exists() else None)
-    except (ValueError, TypeError, EOFError) as error:
-        raise UsageError(f"{result} or its .npy is damaged ({error}). Remove both to run it again.") from None
+        if variant.is_first_stage and run.status == "ok":
+            with np.load(result.with_suffix(".npz")) as encoder:
+                run = dataclasses.replace(run, encoder=dict(encoder))
+    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{result} or an array beside it is damaged ({error}). Remove it to run it again.") from None
     return variant.named(run)
 
 

@@ -36,7 +36,8 @@ class Env:
         name: what tables call it; by default its id.
         steps: by default the study's.
         agent: settings for every contender on this env.
-        scores: the returns that normalise to 0 and to 1.
+        baseline: further settings for the baseline alone on this env.
+        scores: the scores that normalise to 0 and to 1.
     """
 
     id: str
@@ -44,8 +45,10 @@ class Env:
     steps: int | None = None
     agent: AgentSettings = dataclasses.field(default_factory=dict)
     scores: tuple[float, float] | None = None
+    baseline: AgentSettings = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "baseline", _as_dict(self.baseline))
         object.__setattr__(self, "agent", _as_dict(self.agent))
         if self.steps is not None:
             require_count("steps", self.steps, most=2**62)
@@ -81,6 +84,26 @@ class Contender:
         object.__setattr__(self, "agent", _as_dict(self.agent))
 
 
+@dataclasses.dataclass(frozen=True)
+class Pretrain:
+    """A stage before a study's agents train. Each contender's tasks, and the baseline's, first train an encoder alone.
+
+    Every agent of that contender and seed then starts from that encoder, and learns with the main task alone.
+
+    Attributes:
+        env: where random play takes place. Its observations must be like those of the study's envs.
+        agent: settings for this stage alone.
+    """
+
+    env: str
+    steps: int = 80_000
+    agent: AgentSettings = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "agent", _as_dict(self.agent))
+        require_count("the steps of pretraining", self.steps, most=2**62)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Study:
     """Every contender and the baseline, on every env, for every seed.
@@ -88,6 +111,11 @@ class Study:
     Attributes:
         envs: ids, or ``Env`` objects.
         contenders: specs, tasks, sums, or ``Contender`` objects.
+        controls: further contenders, which stay when ``--task`` replaces the others.
+        alone: each contender's tasks train without the main task, on hosts where nothing acts.
+        score: the metric that standings rank; by default each host's own, which for an agent is the final return.
+        baseline: further settings for the baseline alone, such as its tuned learning rate.
+        pretrain: a stage of pretraining before the agents train.
         seeds: how many, counting from 0; or the seeds themselves.
         hosts: the names of the hosts to run on. Each takes those of the envs and settings that suit it.
         main: the task on which agents act; by default each host's own. Alone, it is the baseline.
@@ -108,6 +136,7 @@ class Study:
         "quantile(heads=20)",
         "categorical",
     )
+    controls: Sequence[Any] = ()
     seeds: int | Sequence[int] = 5
     steps: int = 50_000
     hosts: Sequence[str] = STUDY_HOSTS
@@ -116,14 +145,19 @@ class Study:
     agent: AgentSettings = dataclasses.field(default_factory=dict)
     grid: Grid = dataclasses.field(default_factory=dict)
     fit_to_steps: bool = False
+    alone: bool = False
+    score: str | None = None
+    baseline: AgentSettings = dataclasses.field(default_factory=dict)
+    pretrain: Pretrain | None = None
     name: str = "Comparison"
 
     def __post_init__(self) -> None:
-        for name in ("envs", "contenders", "hosts"):
+        for name in ("envs", "contenders", "controls", "hosts"):
             value = getattr(self, name)
             alone = isinstance(value, str) or hasattr(value, "terms") or not hasattr(value, "__iter__")
             object.__setattr__(self, name, (value,) if alone else tuple(value))
         object.__setattr__(self, "agent", _as_dict(self.agent))
+        object.__setattr__(self, "baseline", _as_dict(self.baseline))
         require_count("steps", self.steps, most=2**62)
         if not isinstance(self.seeds, Sequence):
             require_count("seeds", self.seeds, most=10_000)
@@ -145,7 +179,7 @@ class Study:
 
     @property
     def contender_list(self) -> list[Contender]:
-        return [each if isinstance(each, Contender) else Contender(each) for each in self.contenders]
+        return [each if isinstance(each, Contender) else Contender(each) for each in (*self.contenders, *self.controls)]
 
     def overridden(self, settings: AgentSettings = None, **changes: Any) -> Study:
         """This study with the changes that are not None. ``steps`` and ``settings`` outrank each env's own."""
@@ -164,10 +198,12 @@ class Study:
                 env,
                 steps=None if "steps" in changes else env.steps,
                 agent={name: value for name, value in env.agent.items() if name not in given},
+                baseline={name: value for name, value in env.baseline.items() if name not in given},
             )
             for env in envs
         ]
-        return dataclasses.replace(study, envs=envs, agent=study.agent | given)
+        baseline = {name: value for name, value in study.baseline.items() if name not in given}
+        return dataclasses.replace(study, envs=envs, agent=study.agent | given, baseline=baseline)
 
 
 def _as_dict(settings: AgentSettings) -> dict[str, Any]:
@@ -206,7 +242,7 @@ def load_study(source: str | os.PathLike[str]) -> Study:
 
 
 def _study(table: dict[str, Any]) -> Study:
-    for key, kind in (("envs", Env), ("contenders", Contender)):
+    for key, kind in (("envs", Env), ("contenders", Contender), ("controls", Contender)):
         entries = table.get(key, [])
         entries = entries if isinstance(entries, list) else [entries]
         for number, entry in enumerate(entries):
@@ -214,6 +250,8 @@ def _study(table: dict[str, Any]) -> Study:
                 raise UsageError(f"each of {key} must be a string or a table, not {entry!r}")
             entries[number] = entry.strip() if isinstance(entry, str) else _build(kind, f"{key}[{number + 1}]", entry)
         table |= {key: entries} if key in table else {}
+    if "pretrain" in table:
+        table["pretrain"] = _build(Pretrain, "pretrain", table["pretrain"])
     return _build(Study, "the study", table)
 
 
@@ -239,9 +277,10 @@ def _build(kind: type[T], where: str, table: Any) -> T:
     for key in strangers:
         if key in DefaultSettings.declared:
             raise UsageError(f"{where} has {key}, which is the agent's. Write agent.{key}.")
-    if "agent" in options:
-        options["agent"] = _options(f"the agent of {where}", options["agent"])
-        _require_no_study_keys(f"the agent of {where}", options["agent"])
+    for key in ("agent", "baseline"):
+        if key in options:
+            options[key] = _options(f"the {key} of {where}", options[key])
+            _require_no_study_keys(f"the {key} of {where}", options[key])
     if "grid" in options:
         options["grid"] = _flattened(options["grid"])
     return construct(kind, Call(1, where, options))

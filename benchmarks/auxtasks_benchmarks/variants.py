@@ -14,13 +14,17 @@ from auxtasks.errors import unknown
 from auxtasks.objective import main_task
 from auxtasks.registry import resolve
 from auxtasks_benchmarks.runs import Variant
-from auxtasks_benchmarks.study import MOST_RUNS, Contender, Env, Grid, Study, plain
+from auxtasks_benchmarks.study import MOST_RUNS, Contender, Env, Grid, Pretrain, Study, plain
+from auxtasks_hosts.defaults import PRETRAINING_HOST
+from auxtasks_hosts.training.stored_encoder import ARCHITECTURE, WHAT_IT_SEES
 
 
 def expand(study: Study, registry: Registry) -> list[Variant]:
     """Every variant, in the order host, env, contender. Each baseline comes before those that are held against it."""
+    if study.pretrain:
+        return _with_pretraining(study, study.pretrain, registry)
     hosts = {name: registry.hosts[name] for name in study.hosts}
-    settings = _setting_names(study, hosts, registry)
+    settings = _setting_names(study, registry)
     _require_moderate_size(study, settings)
     labels = [env.label for env in study.env_list]
     for label in labels:
@@ -43,10 +47,59 @@ def expand(study: Study, registry: Registry) -> list[Variant]:
     return variants
 
 
+def _with_pretraining(study: Study, stage: Pretrain, registry: Registry) -> list[Variant]:
+    """The pretraining of each contender, and then the agents that start from it."""
+    settings = _setting_names(study, registry)
+    shared_grid = {key: values for key, values in study.grid.items() if _is_a_setting(key, settings)}
+    # The study's other settings, such as freezing, are meant for the agents.
+    common = {name: value for name, value in study.agent.items() if name in (*ARCHITECTURE, *WHAT_IT_SEES)}
+    first_stage = dataclasses.replace(
+        study,
+        pretrain=None,
+        hosts=PRETRAINING_HOST,
+        envs=stage.env,
+        steps=stage.steps,
+        alone=True,
+        agent=common | stage.agent,
+        grid={key: values for key, values in study.grid.items() if key not in shared_grid},
+    )
+    hosts = [name for name in study.hosts if registry.hosts[name].trains_an_agent and name != PRETRAINING_HOST]
+    if not hosts:
+        raise UsageError("a study with a stage of pretraining needs a host that trains agents, such as dqn")
+    encoders = expand(first_stage, registry)
+    bare = dataclasses.replace(
+        study, pretrain=None, hosts=hosts, contenders=(), controls=(), baseline={}, grid=shared_grid
+    )
+    baselines = expand(bare, registry)
+    _require_few_enough_runs(len(encoders) * len(baselines) * len(study.seed_list))
+    first = [dataclasses.replace(encoder, is_first_stage=True) for encoder in encoders]
+    return first + [_starting_from(encoder, baseline) for baseline in baselines for encoder in encoders]
+
+
+def _starting_from(encoder: Variant, baseline: Variant) -> Variant:
+    assert encoder.config is not None and baseline.config is not None
+    inherited = {name: x for name, x in encoder.config.settings.items() if name in (*ARCHITECTURE, *WHAT_IT_SEES)}
+    for name in baseline.swept:
+        if name in ARCHITECTURE:
+            raise UsageError(f"the agents take their {name} from pretraining. Put it in a contender's own grid.")
+    config = dataclasses.replace(
+        baseline.config, settings={**baseline.config.settings, **inherited}, encoder=encoder.config.encoder
+    )
+    return dataclasses.replace(
+        baseline,
+        name=baseline.name if encoder.baseline else _suffixed(encoder.name, baseline.swept),
+        contender=baseline.contender if encoder.baseline else encoder.contender,
+        swept=encoder.swept | baseline.swept,
+        after=encoder.key,
+        config=config,
+    )
+
+
 def _on_env(variant: Variant, study: Study, host: Host, env: Env, env_name: str, source: Any) -> Variant:
     assert variant.config is not None
     steps = (env.steps or study.steps) if host.trains_an_agent else 0
-    settings = _known_to(host, {**study.agent, **env.agent, **variant.config.settings})
+    tuned = {**study.baseline, **env.baseline} if variant.baseline else {}
+    settings = _known_to(host, {**study.agent, **env.agent, **tuned, **variant.config.settings})
     config = dataclasses.replace(variant.config, env=source, steps=steps, settings=settings)
     return dataclasses.replace(variant, env=env.name or env_name, steps=steps, scores=env.scores, config=config)
 
@@ -57,15 +110,21 @@ def _known_to(host: Host, settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: getattr(host.settings(**own), name) for name in own}
 
 
-def _setting_names(study: Study, hosts: Mapping[str, Host], registry: Registry) -> set[str]:
+def _setting_names(study: Study, registry: Registry) -> set[str]:
     """The names of the settings that the study may use, once every one that it does use has been checked."""
-    names = {name for host in hosts.values() for name in host.settings.declared}
-    if not names:
-        # A study that was written for agents may be run on the exact hosts alone.
-        names = {name for host in registry.hosts.values() for name in host.settings.declared}
-    owners: list[Study | Env | Contender] = [study, *study.env_list, *study.contender_list]
-    for owner in owners:
-        for name in owner.agent:
+    hosts = [registry.hosts[name] for name in study.hosts]
+    # A study that was written for several hosts may be run on just one of them, and a flow takes few settings.
+    exact = [host for host in registry.hosts.values() if not host.trains_an_agent]
+    trains_agents = any(host.trains_an_agent for host in hosts)
+    names = {
+        name
+        for host in (hosts + exact if trains_agents else registry.hosts.values())
+        for name in host.settings.declared
+    }
+    tables = [study.agent, study.baseline, *(each.agent for each in study.contender_list)]
+    tables += [table for env in study.env_list for table in (env.agent, env.baseline)]
+    for table in tables:
+        for name in table:
             if name not in names:
                 raise UsageError(unknown("setting", name, names))
     return names
@@ -74,7 +133,10 @@ def _setting_names(study: Study, hosts: Mapping[str, Host], registry: Registry) 
 def _require_moderate_size(study: Study, settings: Collection[str]) -> None:
     shared = {key: values for key, values in study.grid.items() if _is_a_setting(key, settings)}
     agents = _size(shared) + sum(_size({**study.grid, **contender.grid}) for contender in study.contender_list)
-    runs = agents * len(study.envs) * len(study.seed_list)
+    _require_few_enough_runs(agents * len(study.envs) * len(study.seed_list))
+
+
+def _require_few_enough_runs(runs: int) -> None:
     if runs > MOST_RUNS:
         raise UsageError(
             f"the study has {runs:,} runs, and may have at most {MOST_RUNS:,}. Split it, or thin its grid."
@@ -98,22 +160,26 @@ class _Expansion:
         for point in _points(self._shared_grid):
             shared = self._settings_in(point)
             baseline = _suffixed(str(self._main), shared)
-            named = [(str(self._main), self._config(Contender(), self._main, Tasks(), {}))]
-            named += [each for contender in self._study.contender_list for each in self._configs(contender)]
-            for name, config in named:
-                config = dataclasses.replace(config, settings={**config.settings, **shared})
-                variant = Variant(
-                    host=self._name, env="", name=_suffixed(name, shared), against=baseline, steps=0, config=config
-                )
-                if found.setdefault(variant.name, variant).config != config:
-                    raise UsageError(f"two different contenders are both called {variant.name!r}; give one a name")
+            for contender in (Contender(), *self._study.contender_list):
+                for own in self._variants_of(contender):
+                    assert own.config is not None
+                    config = dataclasses.replace(own.config, settings={**own.config.settings, **shared})
+                    name = _suffixed(own.name, shared)
+                    variant = dataclasses.replace(
+                        own, name=name, against=baseline, swept=own.swept | shared, config=config
+                    )
+                    if found.setdefault(name, variant).config != config:
+                        raise UsageError(f"two different contenders are both called {name!r}; give one a name")
         return list(found.values())
 
-    def _configs(self, contender: Contender) -> Iterator[tuple[str, RunConfig]]:
-        """A name and a configuration for each point of a contender's grid."""
+    def _variants_of(self, contender: Contender) -> Iterator[Variant]:
+        """A variant for each point of a contender's grid."""
         main = self._main if contender.main is None else main_task(contender.main, self._registry)
         tasks = resolve(contender.task, self._registry)
-        grid = {**self._task_grid, **contender.grid}
+        grid = {} if contender == Contender() else {**self._task_grid, **contender.grid}
+        if tasks and self._study.alone and contender.main is None:
+            main = Tasks()
+        plain_name = self._name_of(contender, self._config(contender, main, tasks, {}), {}, {})
         self._require_clear_keys(contender, grid, tasks or main)
         for point in _points(grid):
             options = {key: value for key, value in point.items() if not _is_a_setting(key, self._settings)}
@@ -122,7 +188,16 @@ class _Expansion:
                 config = self._config(contender, main, self._with_options(tasks, options), settings)
             else:
                 config = self._config(contender, self._with_options(main, options), tasks, settings)
-            yield self._name_of(contender, config, options, settings), config
+            yield Variant(
+                host=self._name,
+                env="",
+                name=self._name_of(contender, config, options, settings),
+                against="",
+                steps=0,
+                contender=plain_name,
+                swept=options | settings,
+                config=config,
+            )
 
     def _config(self, contender: Contender, main: Tasks, tasks: Tasks, settings: Mapping[str, Any]) -> RunConfig:
         return RunConfig(
@@ -147,7 +222,9 @@ class _Expansion:
         # A spec keeps the form in which it was typed.
         typed = isinstance(contender.task, str) and not options
         spec = " ".join(contender.task.split()) if typed else str(config.tasks)
-        if config.main != self._main:
+        if not config.main:
+            spec = f"{spec} alone" if spec == str(self._main) else spec
+        elif config.main != self._main:
             spec = " + ".join(filter(None, [f"{config.main} as main", spec]))
         elif spec in ("", str(self._main)):
             spec = " + ".join(filter(None, [str(self._main), spec]))

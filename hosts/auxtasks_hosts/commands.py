@@ -1,7 +1,8 @@
-"""``auxtasks flow`` and ``auxtasks train``. The hosts are imported only when a command runs."""
+"""``auxtasks flow``, ``train``, ``pretrain`` and ``collect``. The hosts are imported only when a command runs."""
 
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -10,9 +11,10 @@ import tyro
 from auxtasks import hookimpl
 from auxtasks.cli import Command
 from auxtasks.errors import UsageError
-from auxtasks.output import Printout
+from auxtasks.output import Printout, table
 from auxtasks_hosts.cpu import tune_allocator
-from auxtasks_hosts.defaults import TRAINING_HOST
+from auxtasks_hosts.defaults import PRETRAINING_HOST, TRAINING_HOST
+from auxtasks_hosts.envs.settings import OF_TRANSITIONS, EnvSettings
 from auxtasks_hosts.flags import CommandWithSettings
 from auxtasks_hosts.progress import busy
 
@@ -97,30 +99,44 @@ class TrainingCommand(CommandWithSettings):
     """A folder for the log, the checkpoints and a picture."""
     tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False
     """Also write the log for TensorBoard."""
+    encoder_from: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None
+    """Start from the encoder of this run or pretraining, architecture and weights alike."""
+    data: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """Learn from this dataset instead of playing: a .npz file, or a Minari dataset's folder or local id."""
 
     def train(
-        self, host_name: str, env_id: str, main: Any, tasks: Any, settings: dict[str, Any], encoder: str | None = None
+        self,
+        host_name: str,
+        env_id: str | None,
+        main: Any,
+        tasks: Any,
+        settings: dict[str, Any],
+        encoder: str | None = None,
     ) -> Printout:
         tune_allocator()
-        find_local_envs(env_id)
+        find_local_envs(env_id or "")
         from auxtasks import Registry, RunConfig
         from auxtasks.objective import main_task
         from auxtasks.registry import resolve
 
         registry = Registry(self.plugin)
         host = registry.hosts[host_name]
-        found = host.find_env(env_id, registry)
+        found = (None, None) if env_id is None else host.find_env(env_id, registry)
         if found is None:
             raise UsageError(
                 f"the {host_name} host cannot run on {env_id}. It needs an env such as tabular/four_rooms."
             )
+        if self.data and not host.trains_an_agent:
+            raise UsageError(f"the {host_name} host trains no agent, so it cannot learn from --data")
         config = RunConfig(
             env=found[1],
             steps=self.steps,
-            main=main_task(main or host.default_main, registry),
+            main=resolve((), registry) if main == () else main_task(main or host.default_main, registry),
             tasks=resolve(tasks, registry),
             settings=host.settings.of(settings).given(),
             encoder=encoder,
+            encoder_from=str(self.encoder_from) if self.encoder_from else None,
+            data=self.data,
         )
         with busy(True, "setting up"):
             experiment = host.prepare(config, registry)
@@ -147,6 +163,80 @@ class TrainCommand(TrainingCommand):
         return self.train(self.host, self.env, self.main, self.task, self.given_settings, self.encoder)
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PretrainCommand(TrainingCommand):
+    """Train an encoder with tasks alone, on random play or a dataset. `train --encoder-from` starts from it."""
+
+    env: str | None = None
+    """Any env that `train` takes. With --data it may be left out."""
+    task: Specs = ()
+    """A weighted sum of tasks, such as "random_cumulants + 0.5*laplacian". Repeats add up."""
+    encoder: Annotated[str | None, tyro.conf.arg(metavar="SPEC")] = None
+    """A registered encoder, such as "nature(width=256)". By default one that suits the observations."""
+
+    @classmethod
+    def hosts_of(cls, arguments: Sequence[str]) -> Sequence[str]:
+        return [PRETRAINING_HOST]
+
+    def run(self) -> Printout:
+        return self.train(PRETRAINING_HOST, self.env, (), self.task, self.given_settings, self.encoder)
+
+
+def _env_flag(name: str) -> Any:
+    return tyro.conf.arg(help=EnvSettings.declared[name].help, help_behavior_hint="(default: as in train)")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CollectCommand(Command):
+    """Save a dataset of random play, or of a finished run's policy, for `pretrain --data` and `train --data`."""
+
+    env: str
+    """Any env that `train` takes."""
+    steps: int
+    """How many transitions to save."""
+    out: Annotated[Path, tyro.conf.arg(metavar="FILE.npz")]
+    """A new file."""
+    policy: Annotated[Path | None, tyro.conf.arg(metavar="RUN")] = None
+    """Play this run's greedy policy, under that run's env settings. By default play is random."""
+    epsilon: float | None = None
+    """The policy's rate of random actions. By default 0."""
+    seed: int = 0
+    """Decides every random choice."""
+    observation: Annotated[str | None, _env_flag("observation")] = None
+    distractors: Annotated[int | None, _env_flag("distractors")] = None
+    distractor_kind: Annotated[str | None, _env_flag("distractor_kind")] = None
+    sticky_actions: Annotated[float | None, _env_flag("sticky_actions")] = None
+    full_action_space: Annotated[bool | None, _env_flag("full_action_space")] = None
+    time_limit: Annotated[int | None, _env_flag("time_limit")] = None
+
+    def run(self) -> Printout:
+        find_local_envs(self.env)
+        from auxtasks import Registry
+        from auxtasks_hosts.training import collect
+
+        dataset = collect(
+            self.env,
+            steps=self.steps,
+            out=self.out,
+            policy=self.policy,
+            epsilon=self.epsilon,
+            seed=self.seed,
+            settings={name: getattr(self, name) for name in OF_TRANSITIONS},
+            registry=Registry(self.plugin),
+        )
+        returns = dataset.episode_returns()
+        numbers = {
+            "steps": len(dataset),
+            "episodes": len(returns),
+            "terminated_episodes": int(dataset.columns.terminals.sum()),
+            "mean_return": returns.mean(),
+        }
+        heading = f"The policy of {self.policy} on {self.env}" if self.policy else f"Random play on {self.env}"
+        rows = [(name.replace("_", " "), value) for name, value in numbers.items()]
+        summary = {"env": self.env, "policy": self.policy, **numbers, "out": self.out}
+        return Printout(summary, [heading, table(["measure", "value"], rows), f"Saved in {self.out}"])
+
+
 @hookimpl
 def auxtasks_commands() -> dict[str, type[Command]]:
-    return {"flow": FlowCommand, "train": TrainCommand}
+    return {"flow": FlowCommand, "train": TrainCommand, "pretrain": PretrainCommand, "collect": CollectCommand}

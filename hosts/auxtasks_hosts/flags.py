@@ -11,8 +11,16 @@ import tyro
 
 from auxtasks.cli import Command
 from auxtasks.settings import HostSettings
-from auxtasks_hosts.defaults import STUDY_HOSTS, TRAINING_HOST
+from auxtasks_hosts.defaults import PRETRAINING_HOST, TRAINING_HOST
 from auxtasks_hosts.dqn.settings import Settings as DefaultSettings
+from auxtasks_hosts.pretraining.settings import PretrainSettings
+from auxtasks_hosts.tabular.settings import FlowSettings
+
+_BUILT_IN: dict[str, type[HostSettings]] = {
+    TRAINING_HOST: DefaultSettings,
+    PRETRAINING_HOST: PretrainSettings,
+    "tabular": FlowSettings,
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,15 +55,13 @@ class CommandWithSettings(Command):
 
 
 def _settings_classes(hosts: Sequence[str], plugins: Sequence[str]) -> list[type[HostSettings]]:
-    if TRAINING_HOST in hosts and set(hosts) <= set(STUDY_HOSTS):
+    if set(hosts) <= _BUILT_IN.keys():
         # Looking hosts up imports jax, which --help should not wait for.
-        return [DefaultSettings]
+        return [_BUILT_IN[name] for name in hosts]
     from auxtasks import Registry
 
     registry = Registry(plugins)
-    classes = [registry.hosts[name].settings for name in hosts]
-    # A study that was written for agents may be run on the exact hosts alone.
-    return classes if any(each.declared for each in classes) else [DefaultSettings]
+    return [registry.hosts[name].settings for name in hosts]
 
 
 def _flags(classes: Sequence[type[HostSettings]]) -> type:

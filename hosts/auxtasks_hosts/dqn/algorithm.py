@@ -5,24 +5,16 @@ from typing import Any
 import numpy as np
 
 from auxtasks import Batch
-from auxtasks_hosts.data.schedule import UpdateRule, replay
+from auxtasks_hosts.data.schedule import UpdateRule
 from auxtasks_hosts.dqn.settings import Settings
-from auxtasks_hosts.training.algorithm import Algorithm, LearnerState
+from auxtasks_hosts.training.algorithm import Algorithm, LearnerState, replay_of
 
 
 class DQN(Algorithm[Settings]):
     """Act ε-greedily, learn from uniform replay, and bootstrap from a target network."""
 
     def update_rule(self) -> UpdateRule:
-        settings = self.settings
-        return replay(
-            size=settings.replay_size,
-            batch_size=settings.batch_size,
-            update_every=settings.update_every,
-            warmup=settings.warmup,
-            target_every=settings.target_every,
-            n_step=settings.n_step,
-        )
+        return replay_of(self.settings)
 
     def epsilon(self, steps: Any) -> Any:
         """Every action is random during the warm-up. After it, the rate falls in a straight line."""

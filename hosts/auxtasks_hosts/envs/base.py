@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 from jax import Array
 
 from auxtasks import PyTree, UsageError
@@ -54,7 +55,7 @@ class Environment(abc.ABC):
 
     Attributes:
         first_action: what the env calls action 0.
-        mdp: the finite MDP behind it, if there is one.
+        mdp: the finite MDP whose states its frames are, if there is one.
         bytes_per_copy: the main memory that one running copy takes at least, where that is known.
     """
 
@@ -74,6 +75,18 @@ class Environment(abc.ABC):
     def film(self, seed: int) -> Episodes:
         """One copy, which Python steps and which can be pictured."""
 
+    @property
+    def played_mdp(self) -> MDP | None:
+        """The finite MDP whose rewards it pays, even if an observation is more than that MDP's state."""
+        return self.mdp
+
+    @property
+    def observation_space(self) -> spaces.Space:
+        """The observations, as the env's own interface gives them."""
+        if self.frame_dtype == np.uint8:
+            return spaces.Box(0, 255, self.frame_shape, np.uint8)
+        return spaces.Box(-np.inf, np.inf, self.frame_shape, np.float32)
+
     def details(self) -> dict[str, Any]:
         """What decides its behaviour, beside its name and the agent's settings."""
         return {}
@@ -81,6 +94,15 @@ class Environment(abc.ABC):
     def to_frames(self, obs: Any) -> np.ndarray:
         """Observations, as the env's own interface gives them, as frames."""
         return np.asarray(obs, self.frame_dtype)
+
+    def traced_frames(self, obs: Any) -> Array:
+        """The same under ``jax.jit`` and ``jax.grad``, where nothing can be checked."""
+        return jnp.asarray(obs)
+
+    def to_observations(self, frames: np.ndarray) -> np.ndarray:
+        """The reverse of ``to_frames``, except that a nested observation stays flat."""
+        space = self.observation_space
+        return frames + int(space.start) - 1 if isinstance(space, spaces.Discrete) else frames
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
         """A frame as RGB bytes."""

@@ -7,15 +7,17 @@ from gymnasium.envs.registration import EnvSpec
 
 from auxtasks import Registry, UsageError
 from auxtasks_hosts.envs.base import Environment
+from auxtasks_hosts.envs.distractors import with_distractors
 from auxtasks_hosts.envs.settings import EnvSettings
+from auxtasks_hosts.envs.spaces import Spaces, UnplayableEnv
 from auxtasks_hosts.mdp import MDP
 
-EnvLike: TypeAlias = str | MDP | EnvSpec | Callable[[], Any]
+EnvLike: TypeAlias = str | MDP | EnvSpec | Spaces | Callable[[], Any]
 
 
 def family_of(source: EnvLike) -> str:
     """Which defaults an env takes."""
-    if not (isinstance(source, str | MDP | EnvSpec) or callable(source)):
+    if not (isinstance(source, str | MDP | EnvSpec | Spaces) or callable(source)):
         raise UsageError(f"env must be an id, an MDP, or a function that makes a new env, not {source!r}")
     if not isinstance(source, str):
         return "tabular" if isinstance(source, MDP) else "gymnasium"
@@ -24,7 +26,16 @@ def family_of(source: EnvLike) -> str:
 
 
 def make_env(source: EnvLike, settings: EnvSettings, registry: Registry | None = None) -> Environment:
-    """The env, given settings whose defaults have been filled in. Each family is imported on demand."""
+    """The env, given settings whose defaults have been filled in."""
+    if isinstance(source, Spaces):
+        # Any distractors are already part of its observations.
+        return UnplayableEnv(source)
+    env = _make_plain_env(source, settings, registry)
+    return with_distractors(env, settings) if settings.distractors else env
+
+
+def _make_plain_env(source: EnvLike, settings: EnvSettings, registry: Registry | None) -> Environment:
+    """Each family is imported on demand."""
     family = family_of(source)
     name = source.partition("/")[2] if isinstance(source, str) else ""
     if family == "tabular":

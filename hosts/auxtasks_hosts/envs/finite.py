@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 from jax import Array
 
 from auxtasks import PyTree, Registry, UsageError
@@ -13,6 +14,8 @@ from auxtasks_hosts.envs.base import JaxEnv, numbered_frames
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.mdp import MDP, load_mdp
 from auxtasks_hosts.mdp.sampling import Sampler
+
+_CODE_LENGTH = 32
 
 MOST_OBSERVED = 2**18
 """The most numbers in an observation. At this size the sample that tasks are shown takes 1 GB."""
@@ -30,8 +33,10 @@ class FiniteEnv(JaxEnv):
         self.name = f"tabular/{source if isinstance(source, str) else source.name}"
         self.num_actions = self.mdp.num_actions
         self._observation = settings.observation
-        if self._observation != "one_hot" and self.mdp.cells is None:
-            raise UsageError(f"the states of {self.mdp.name} lie on no grid, so its observation must be one_hot")
+        if self._observation in ("coordinates", "pixels") and self.mdp.cells is None:
+            raise UsageError(
+                f"the states of {self.mdp.name} lie on no grid, so its observation must be one_hot or code"
+            )
         self._require_small_observations(settings.frame_stack)
         self._time_limit = settings.time_limit or self.mdp.time_limit
         self._sampler = Sampler.of(self.mdp.episodic())
@@ -61,11 +66,18 @@ class FiniteEnv(JaxEnv):
         place, reward, continues = self._sampler(key, place, action)
         return (place, time + 1), place + 1, reward, ~continues, time + 1 >= self._time_limit
 
+    @property
+    def observation_space(self) -> spaces.Space:
+        return spaces.Discrete(self.mdp.num_states)
+
     def details(self) -> dict[str, Any]:
         return {"mdp": self.mdp.digest()}
 
     def to_frames(self, obs: Any) -> np.ndarray:
         return numbered_frames(obs, 0, self.mdp.num_states)
+
+    def traced_frames(self, obs: Any) -> Array:
+        return jnp.asarray(obs) + 1
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
         if self.mdp.cells is None:
@@ -79,6 +91,9 @@ class FiniteEnv(JaxEnv):
         mdp = self.mdp
         if observation == "one_hot":
             return jax.nn.one_hot(frames - 1, mdp.num_states, dtype=jnp.float32)
+        if observation == "code":
+            codes = np.random.RandomState(0).choice([-1.0, 1.0], (mdp.num_states, _CODE_LENGTH))
+            return jnp.asarray(np.r_[np.zeros((1, _CODE_LENGTH)), codes], jnp.float32)[frames]
         assert mdp.cells is not None
         if observation == "coordinates":
             scaled = 2 * mdp.cells / np.maximum(mdp.cells.max(axis=0), 1) - 1

@@ -1,40 +1,33 @@
 """Any gymnasium env with discrete actions."""
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
-import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
-from jax import Array
 
 from auxtasks import UsageError
 from auxtasks.composition import lasting_repr
 from auxtasks.errors import unknown
 from auxtasks.identity.fingerprints import ATTRIBUTE
 from auxtasks.identity.python_code import Inspection, inspect_code
-from auxtasks_hosts.envs.base import Episodes, PythonEnv, StepResult, numbered_frames
+from auxtasks_hosts.envs.base import Episodes, PythonEnv, StepResult
 from auxtasks_hosts.envs.settings import EnvSettings
+from auxtasks_hosts.envs.spaces import EnvWithSpaces
 
-_MOST_CHANNELS = 16
 
-
-class GymnasiumEnv(PythonEnv):
-    """Images stay images, a ``Discrete`` observation becomes one-hot, and all else is flattened."""
-
+class GymnasiumEnv(EnvWithSpaces, PythonEnv):
     def __init__(self, source: str | EnvSpec | Callable[[], Any], settings: EnvSettings) -> None:
         self._source, self._time_limit = source, settings.time_limit or None
         self.name = env_id = _name_of(source)
         try:
             with contextlib.closing(self.make()) as env:
-                self._space, actions = env.observation_space, env.action_space
+                space, actions = env.observation_space, env.action_space
                 self._renders = "rgb_array" in env.metadata.get("render_modes", ())
-                self._made = lasting_repr([str(env), env.spec and env.spec.kwargs, self._space, actions])
+                self._made = lasting_repr([str(env), env.spec and env.spec.kwargs, space, actions])
         except gymnasium.error.NameNotFound:
             usual = [name for name in gymnasium.registry if "/" not in name]
             hint = "Other forms are my_module:MyEnv-v0, ALE/Pong-v5, gymnax/Breakout-MinAtar and tabular/four_rooms."
@@ -44,22 +37,7 @@ class GymnasiumEnv(PythonEnv):
         if not isinstance(actions, spaces.Discrete):
             kind = "continuous actions" if isinstance(actions, spaces.Box) else "actions"
             raise UsageError(f"{env_id} has {kind}, {actions}. DQN needs a Discrete action space, as in CartPole-v1.")
-        self.num_actions, self.first_action = int(actions.n), int(actions.start)
-
-        space = self._space
-        self.to_frame: Callable[[Any], Any]
-        if isinstance(space, spaces.Discrete):
-            self.frame_shape, self.frame_dtype = (), np.int32
-            # Counted from 1, since 0 pads a stack.
-            self.to_frame = lambda obs: obs - space.start + 1
-        elif isinstance(space, spaces.Box):
-            self.frame_shape, self.frame_dtype = (space.shape, np.uint8 if space.dtype == np.uint8 else np.float32)
-            self.to_frame = lambda obs: obs
-        elif space.is_np_flattenable:
-            self.frame_shape, self.frame_dtype = (spaces.flatdim(space),), np.float32
-            self.to_frame = functools.partial(spaces.flatten, space)
-        else:
-            raise UsageError(f"{env_id} observes {space}, which has no fixed size. Wrap it to give a Box.")
+        super().__init__(env_id, space, actions)
 
     def make(self, **options: Any) -> gymnasium.Env:
         if not callable(self._source):
@@ -89,30 +67,9 @@ class GymnasiumEnv(PythonEnv):
             attributes = {f"{ATTRIBUTE} {name}": value for name, value in vars(env.unwrapped).items()}
             return inspect_code(*code, values=values | attributes)
 
-    def to_frames(self, obs: Any) -> np.ndarray:
-        if isinstance(self._space, spaces.Discrete):
-            return numbered_frames(obs, int(self._space.start), int(self._space.n))
-        if isinstance(obs, list):
-            return np.stack([self.to_frames(item) for item in obs])
-        return super().to_frames(self.to_frame(obs))
-
     def film(self, seed: int) -> Episodes:
         options = {"render_mode": "rgb_array"} if self._renders and not callable(self._source) else {}
         return _Episodes(self, [seed], **options)
-
-    def render(self, frames: Array) -> Array:
-        space, shape = self._space, self.frame_shape
-        if isinstance(space, spaces.Discrete):
-            return jax.nn.one_hot(frames - 1, int(space.n), dtype=jnp.float32)
-        values = frames.astype(jnp.float32)
-        if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-            values /= max(int(space.high.max()), 1)
-        if len(shape) == 3:
-            channels_first = shape[0] < min(shape[1:]) and shape[0] <= _MOST_CHANNELS
-            return jnp.moveaxis(values, 1, -1) if channels_first else values
-        if len(shape) == 2 and min(shape) > _MOST_CHANNELS:
-            return values[..., None]
-        return values.reshape(len(values), -1)
 
     def start(self, seeds: Sequence[int]) -> Episodes:
         return _Episodes(self, seeds)

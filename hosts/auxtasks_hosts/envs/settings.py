@@ -1,8 +1,13 @@
 """The settings that change the problem, and not the agent. This module must not import jax."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from auxtasks.settings import HostSettings, setting
+
+OF_OBSERVATIONS = ("observation", "distractors", "distractor_kind")
+OF_TRANSITIONS = (*OF_OBSERVATIONS, "sticky_actions", "full_action_space", "time_limit")
+"""The settings that decide what an env gives. The others shape what the learner makes of it, or an evaluation."""
 
 
 class EnvSettings(HostSettings):
@@ -28,8 +33,14 @@ class EnvSettings(HostSettings):
         role="env",
         only_for=("minatar", "atari"),
     )
-    observation: Literal["one_hot", "coordinates", "pixels"] = setting(
+    observation: Literal["one_hot", "code", "coordinates", "pixels"] = setting(
         "one_hot", "What a tabular env shows of its state.", role="env", only_for=("tabular",)
+    )
+    distractors: int = setting(
+        0, "Inputs that have nothing to do with the task, appended to each observation.", most=16_384, role="env"
+    )
+    distractor_kind: Literal["noise", "waves"] = setting(
+        "noise", "Fresh Gaussian noise at every step, or waves that move predictably.", role="env"
     )
     time_limit: int = setting(
         0, "Steps after which an episode is cut; 0 for the env's own limit.", most=2**28, role="env"
@@ -43,3 +54,13 @@ class EnvSettings(HostSettings):
         only_for=("atari",),
         atari=30,
     )
+
+
+def inherited_settings(stored: Mapping[str, Any], family: str, same_env: bool) -> dict[str, Any]:
+    """The settings that carry over from a dataset or a policy. Another env takes only those of its observations."""
+    inherited = {}
+    for name in OF_TRANSITIONS if same_env else OF_OBSERVATIONS:
+        families = EnvSettings.declared[name].only_for
+        if name in stored and (not families or family in families):
+            inherited[name] = stored[name]
+    return inherited

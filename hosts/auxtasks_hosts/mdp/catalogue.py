@@ -70,8 +70,8 @@ def _from_npz(path: Path) -> MDP:
             return MDP.from_arrays(sparse.load_npz(path), name=path.name)
         if "next_state" in arrays:
             return _from_columns(arrays, path.name)
-        for name in arrays.keys() - _ARRAYS:
-            raise UsageError(unknown("array", name, [*_ARRAYS, *_ALIASES]))
+        if strangers := arrays.keys() - _ARRAYS:
+            raise UsageError(unknown("array", min(strangers), [*_ARRAYS, *_ALIASES]))
         if "transitions" not in arrays:
             raise UsageError("it has no array named transitions")
         return MDP.from_arrays(**arrays, name=path.name)
@@ -82,10 +82,10 @@ def _from_npz(path: Path) -> MDP:
 def _from_columns(arrays: dict[str, Any], name: str) -> MDP:
     """A sparse MDP, stored as the columns of ``MDP`` itself."""
     known = ["state", "action", "next_state", "probability", "reward", "continues", "start", "exits", "cells"]
-    for array in arrays.keys() - known:
-        raise UsageError(unknown("array", array, known))
-    for array in {"state", "action", "probability"} - arrays.keys():
-        raise UsageError(f"it has next_state, but no array named {array}")
+    if strangers := arrays.keys() - known:
+        raise UsageError(unknown("array", min(strangers), known))
+    if missing := {"state", "action", "probability"} - arrays.keys():
+        raise UsageError(f"it has next_state, but no array named {min(missing)}")
     states, outcomes = int(max(arrays["state"].max(), arrays["next_state"].max())) + 1, arrays["state"].size
     defaults: dict[str, Any] = {
         "reward": np.zeros(outcomes),

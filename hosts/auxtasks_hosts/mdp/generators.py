@@ -1,13 +1,20 @@
 """Families of MDPs. Their options are those that a spec such as ``chain(states=50)`` takes."""
 
+from typing import Literal
+
 import numpy as np
 
-from auxtasks.errors import require_count
+from auxtasks.errors import UsageError, require_count
 from auxtasks_hosts.mdp.finite import MDP, require_size
-from auxtasks_hosts.mdp.maps import from_map, from_plan, slipping
+from auxtasks_hosts.mdp.maps import from_plan, slipping
+
+Goal = bool | tuple[int, int]
+"""True for the bottom right corner, False for none, or any (row, column)."""
+
+Start = Literal["corner", "anywhere"]
 
 _FOUR_ROOMS = """
-    S....#.....
+    .....#.....
     .....#.....
     ...........
     .....#.....
@@ -17,21 +24,23 @@ _FOUR_ROOMS = """
     .....#.....
     .....#.....
     ...........
-    .....#....G
+    .....#.....
 """
 
 
-def four_rooms(slip: float = 0.0, goal: bool = True) -> MDP:
+def four_rooms(slip: float = 0.0, goal: Goal = True, start: Start = "corner") -> MDP:
     """The 104 cells of Sutton, Precup and Singh (1999), from one corner to a goal in the opposite one."""
-    return from_map(_FOUR_ROOMS if goal else _FOUR_ROOMS.replace("G", "."), slip, "four_rooms")
+    return _with_goal_and_start(np.array([list(row) for row in _FOUR_ROOMS.split()]), slip, goal, start, "four_rooms")
 
 
-def grid(rows: int = 10, columns: int = 10, slip: float = 0.0, goal: bool = True) -> MDP:
+def grid(rows: int = 10, columns: int = 10, slip: float = 0.0, goal: Goal = True, start: Start = "corner") -> MDP:
     """An open floor, from the top left corner to a goal at the bottom right."""
-    return _corner_to_corner(_floor(rows, columns), slip, goal, "grid")
+    return _with_goal_and_start(_floor(rows, columns), slip, goal, start, "grid")
 
 
-def rooms(rows: int = 2, columns: int = 3, size: int = 5, slip: float = 0.0, goal: bool = True) -> MDP:
+def rooms(
+    rows: int = 2, columns: int = 3, size: int = 5, slip: float = 0.0, goal: Goal = True, start: Start = "corner"
+) -> MDP:
     """``rows`` by ``columns`` square rooms of side ``size``, with a door in the middle of each inner wall."""
     for name, count in (("rows", rows), ("columns", columns), ("size", size)):
         require_count(name, count)
@@ -39,7 +48,7 @@ def rooms(rows: int = 2, columns: int = 3, size: int = 5, slip: float = 0.0, goa
     walls, doors = slice(size, None, size + 1), slice(size // 2, None, size + 1)
     plan[walls] = plan[:, walls] = "#"
     plan[walls, doors] = plan[doors, walls] = "."
-    return _corner_to_corner(plan, slip, goal, "rooms")
+    return _with_goal_and_start(plan, slip, goal, start, "rooms")
 
 
 def chain(states: int = 30, slip: float = 0.01) -> MDP:
@@ -91,7 +100,17 @@ def _floor(rows: int, columns: int) -> np.ndarray:
     return np.full((rows, columns), ".")
 
 
-def _corner_to_corner(plan: np.ndarray, slip: float, goal: bool, name: str) -> MDP:
-    plan[-1, -1] = "G" if goal else "."
-    plan[0, 0] = "S"
+def _with_goal_and_start(plan: np.ndarray, slip: float, goal: Goal, start: Start, name: str) -> MDP:
+    if isinstance(goal, bool):
+        plan[-1, -1] = "G" if goal else "."
+    elif not all(0 <= index < size for index, size in zip(goal, plan.shape, strict=True)):
+        raise UsageError(f"the goal is a (row, column), counted from 0 and below {plan.shape}, not {goal}")
+    elif plan[tuple(goal)] == "#":
+        raise UsageError(f"the goal {goal} is in a wall")
+    elif tuple(goal) == (0, 0) and start == "corner":
+        raise UsageError("the goal (0, 0) is the start. Choose another cell, or start=anywhere")
+    else:
+        plan[tuple(goal)] = "G"
+    if start == "corner":
+        plan[0, 0] = "S"
     return from_plan(plan, slip, name)

@@ -103,9 +103,12 @@ def _checked(mdp: MDP, policy: np.ndarray) -> np.ndarray:
         return np.eye(actions)[policy.astype(int)]
     if policy.shape != (states, actions):
         raise UsageError(f"the policy must have shape ({states}, {actions}) or ({states},), not {policy.shape}")
-    for state, action in np.argwhere(~(policy >= 0)):
+    if not (policy >= 0).all():
+        state, action = np.argwhere(~(policy >= 0))[0]
         raise UsageError(f"state {state}, action {action}: the policy's probability is {policy[state, action]}")
     totals = policy.sum(axis=1)
-    for state in np.flatnonzero(np.abs(totals - 1) > ROUNDING):
+    is_wrong = np.abs(totals - 1) > ROUNDING
+    if is_wrong.any():
+        state = is_wrong.argmax()
         raise UsageError(f"state {state}: the policy's probabilities sum to {totals[state]:.9g}, not 1")
     return policy / totals[:, None]

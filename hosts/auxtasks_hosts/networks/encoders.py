@@ -122,5 +122,5 @@ def default_encoder(obs_shape: Shape, rngs: nnx.Rngs, settings: NetworkSettings)
     if settings.hidden or len(obs_shape) != 3 or min(obs_shape[:2]) < 3:
         return DenseEncoder(math.prod(obs_shape), settings.hidden or (64, 64), layers)
     if min(obs_shape[:2]) < _NATURE_SMALLEST_SIDE:
-        return ConvNet(obs_shape, _MINATAR, 128, layers)
-    return ConvNet(obs_shape, _NATURE, 512, layers)
+        return ConvNet(obs_shape, _MINATAR, settings.conv_features or 128, layers)
+    return ConvNet(obs_shape, _NATURE, settings.conv_features or 512, layers)

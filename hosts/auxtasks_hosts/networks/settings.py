@@ -6,13 +6,18 @@ from auxtasks.settings import HostSettings, setting
 
 
 class NetworkSettings(HostSettings):
-    """The encoder, where the user brings none."""
+    """The encoder, and what lies on top of it."""
 
     hidden: tuple[int, ...] = setting(
         (), "Widths of an MLP encoder. Images otherwise get a conv net.", least=1, most=65_536
     )
+    conv_features: int = setting(0, "Width of a conv net's last layer; 0 for its usual one.", most=65_536)
     layer_norm: bool = setting(False, "Normalise each dense layer before its ReLU.")
     initializer: Literal["lecun", "torch"] = setting(
         "lecun", "The built-in encoders' and value heads' first weights: Flax's default, or PyTorch's smaller one."
+    )
+    freeze_encoder: bool = setting(False, "Keep the encoder's weights as they are at the start.")
+    head_hidden: tuple[int, ...] = setting(
+        (), "Widths of hidden layers between the encoder and the linear heads. They always learn.", least=1, most=65_536
     )
     fast_convolutions: bool = setting(True, "On a CPU, compute convolutions as matrix products, in any encoder.")

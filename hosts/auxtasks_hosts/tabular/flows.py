@@ -162,16 +162,18 @@ class Flow:
 
     def _per_head(self, name: str, given: Mapping[str, ArrayLike] | None, rows: int) -> dict[str, np.ndarray]:
         counts = {label: term.task.heads for label, term in self.terms.items() if isinstance(term.task, ValueTask)}
-        for label in (given or {}).keys() - counts.keys():
-            raise UsageError(f"{name}: {unknown('value task', label, counts)}")
+        for label in given or {}:
+            if label not in counts:
+                raise UsageError(f"{name}: {unknown('value task', label, counts)}")
         return {label: as_numbers(f"{name}[{label!r}]", x, (rows, counts[label])) for label, x in (given or {}).items()}
 
     def _gather(
         self, weighting: Any, alpha: float, beta: float | None, cumulants: Mapping[str, Any], policies: Any
     ) -> FlowArrays:
         mdp, policies = self.mdp, policies or {}
-        for label in policies.keys() - self.terms.keys():
-            raise UsageError(f"policies: {unknown('task', label, self.terms)}")
+        for label in policies:
+            if label not in self.terms:
+                raise UsageError(f"policies: {unknown('task', label, self.terms)}")
         shared = action_values(mdp, self.policy, self.discount)
         views, rates = {}, {}
         for label, term in self.terms.items():

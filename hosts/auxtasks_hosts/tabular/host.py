@@ -9,7 +9,6 @@ from typing import Any
 
 from auxtasks import (
     HostMetrics,
-    HostSettings,
     Overview,
     Printout,
     Registry,
@@ -24,6 +23,7 @@ from auxtasks.identity import Identity
 from auxtasks_hosts.mdp import MDP, load_mdp
 from auxtasks_hosts.tabular.exact_metrics import FLOW_DISCOUNT, FLOW_FEATURES, FLOW_TIME, MOST_STATES, ExactMetrics
 from auxtasks_hosts.tabular.flows import Flow
+from auxtasks_hosts.tabular.settings import FlowSettings
 
 _TOLERANCE = 1e-8
 
@@ -31,7 +31,7 @@ _TOLERANCE = 1e-8
 class TabularHost:
     """Follows the exact flow of a few features on the MDP of each ``tabular/`` env."""
 
-    settings = HostSettings
+    settings = FlowSettings
     default_main: TasksLike = "q"
     trains_an_agent = False
     inputs: Sequence[str] = ("tabular",)
@@ -42,11 +42,12 @@ class TabularHost:
         curve=None,
         columns=("solver", "feature_rank", "feature_norm", "ebf_distance", "rsbf_distance", "path_error"),
         overview=("ebf_distance", "effective_rank", "feature_norm"),
-        setting=f"{FLOW_FEATURES} features at time {FLOW_TIME:g}, under the uniform policy",
+        setting=f"features at time {FLOW_TIME:g}, under the uniform policy",
         note=(
-            "Each contender is added to the main task. The EBFs are the leading eigenvectors of the transitions, and "
+            "Unless the study trains its contenders alone, each is added to the main task. "
+            "The EBFs are the leading eigenvectors of the transitions, and "
             "the RSBFs are the leading singular vectors of the successor representation. Distances are Grassmann "
-            f"distances, in radians, from the top {FLOW_FEATURES} directions of the features. "
+            f"distances, in radians, from the span of the features, of which there are {FLOW_FEATURES} by default. "
             "Path error is the error of the best linear fit to the values along policy iteration."
         ),
     )
@@ -58,7 +59,7 @@ class TabularHost:
         return name, load_mdp(name, registry)
 
     def prepare(self, config: RunConfig, registry: Registry) -> FlowExperiment:
-        if config.encoder:
+        if config.encoder or config.encoder_from:
             raise UsageError("the flow's features are a table, so it takes no encoder")
         return FlowExperiment(config, registry)
 
@@ -73,6 +74,7 @@ class FlowExperiment:
         self._mdp: MDP = config.env
         self._tasks = config.main + config.tasks
         self._registry = registry
+        self._features = FlowSettings.of(config.settings).resolved("tabular", config.defaults).flow_features
         try:
             self._identity = self._flow(0).describe()
         except RunFailed:
@@ -81,7 +83,7 @@ class FlowExperiment:
 
     def _flow(self, seed: int) -> Flow:
         return Flow(
-            self._mdp, self._tasks, features=FLOW_FEATURES, discount=FLOW_DISCOUNT, seed=seed, registry=self._registry
+            self._mdp, self._tasks, features=self._features, discount=FLOW_DISCOUNT, seed=seed, registry=self._registry
         )
 
     @functools.cached_property
@@ -92,13 +94,13 @@ class FlowExperiment:
         return self._identity
 
     def overview(self) -> Overview:
-        return Overview()
+        return Overview(reference_scores={"goal_transfer": (0, 1)})
 
     def require_room(self) -> None:
         """A flow checks its own memory as it is set up."""
 
     def run(
-        self, seeds: Sequence[int], out: Mapping[int, Path], progress: Callable[[float], None]
+        self, seeds: Sequence[int], out: Mapping[int, Path], progress: Callable[[float], None], init: Mapping[int, Any]
     ) -> Iterator[SeedResult]:
         for seed in seeds:
             try:
@@ -114,6 +116,10 @@ class FlowExperiment:
         if self._exact_metrics:
             curves["path_error"] = [self._exact_metrics.path_error(features) for features in result.features]
         metrics = {name: values[-1] for name, values in curves.items()}
+        if self._exact_metrics:
+            metrics["goal_transfer"] = self._exact_metrics.goal_transfer(result.features[-1])
+            metrics["untrained_goal_transfer"] = self._exact_metrics.goal_transfer(result.features[0])
+            metrics["rsbf_goal_transfer"] = self._exact_metrics.rsbf_goal_transfer(self._features)
         metrics |= {"random_distance": result.random_distance, "solver": result.solver, "notes": result.notes}
         return SeedResult(seed=seed, metrics=metrics, curves={name: (result.times, x) for name, x in curves.items()})
 

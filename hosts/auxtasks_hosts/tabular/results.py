@@ -14,7 +14,9 @@ from auxtasks import PyTree, RunFailed, metrics
 from auxtasks.folders import replacing, write_json
 from auxtasks.metrics import UndefinedSubspace
 from auxtasks.output import Printout, number, saved_in, table
+from auxtasks_hosts.mdp import goal_transfer
 from auxtasks_hosts.tabular import bases
+from auxtasks_hosts.tabular.exact_metrics import MOST_STATES
 
 if TYPE_CHECKING:
     from auxtasks_hosts.tabular.flows import Flow
@@ -118,8 +120,10 @@ class FlowResult:
         return notes
 
     def metrics(self) -> dict[str, Any]:
-        """Ranks, norm and distances at the last time."""
+        """Ranks, norm, distances and goal transfer at the last time."""
         distances = {f"{name}_distance": path[-1] for name, path in self.distances.items()}
+        if self.flow.mdp.num_states <= MOST_STATES:
+            distances["goal_transfer"] = goal_transfer(self.flow.mdp, self.features[-1])
         return self.flow.registry.measure(self.features[-1]) | distances | {"random_distance": self.random_distance}
 
     def summary(self) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from auxtasks.identity.fingerprints import python_version
 from auxtasks.identity.format1_source import source_digest
 from auxtasks.identity.format1_tasks import task_changes
 from auxtasks.output import to_json
+from auxtasks_hosts.envs.spaces import UnplayableEnv
 from auxtasks_hosts.networks.adapters import EncoderLike, is_linen_module
 from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import SAMPLE_SIZE, Arena
@@ -79,7 +80,10 @@ class AgentIdentity:
             "encoder": _spec_of(self._encoder) if isinstance(self._encoder, str) else _own(self._encoder),
             "optimizer": _own(self._optimizer),
         }
-        fingerprints = {"env": self._arena.fingerprint} | self._traced | metric_fingerprints(self._registry)
+        if algorithm.data:
+            description["data"] = algorithm.data.description
+        fingerprints = {} if isinstance(algorithm.env, UnplayableEnv) else {"env": self._arena.fingerprint}
+        fingerprints |= self._traced | metric_fingerprints(self._registry)
         return Identity(description, fingerprints, self._format1_changes)
 
     @functools.cached_property

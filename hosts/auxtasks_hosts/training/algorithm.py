@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -12,16 +13,17 @@ import numpy as np
 import optax
 from jax import Array
 
-from auxtasks import ActionValues, Batch, Objective, PyTree, Spec, Tasks
+from auxtasks import ActionValues, Batch, Objective, PyTree, Spec, Tasks, UsageError
 from auxtasks_hosts.data.batches import as_batch
 from auxtasks_hosts.data.replay import ReplayBuffer, Sequences
 from auxtasks_hosts.data.schedule import UpdateRule, replay, rollouts
 from auxtasks_hosts.networks.adapters import EncoderLike, as_network
 from auxtasks_hosts.networks.encoders import KERNELS, default_encoder
+from auxtasks_hosts.networks.transfer import HeadedNetwork
 from auxtasks_hosts.seeds import as_key
 from auxtasks_hosts.training.arena import Arena
 from auxtasks_hosts.training.optimizers import make_optimizer
-from auxtasks_hosts.training.settings import TrainingSettings
+from auxtasks_hosts.training.settings import ReplaySettings, TrainingSettings
 
 __all__ = ["Algorithm", "LearnerState", "replay", "rollouts"]
 
@@ -61,8 +63,12 @@ class Algorithm(abc.ABC, Generic[S]):
     Attributes:
         settings: with every default filled in.
         objective: the main and the auxiliary tasks, on the encoder.
+        data: the dataset that takes replay's place, if there is one.
         logged: the names of the scalars that gradient steps add up.
+        acts: whether its own actions are ever taken. If not, it needs no main task and has no returns.
     """
+
+    acts = True
 
     def __init__(
         self,
@@ -77,9 +83,16 @@ class Algorithm(abc.ABC, Generic[S]):
         self.settings = settings
         self.rule = self.update_rule()
         self.buffer = ReplayBuffer(self.rule.size, settings.num_envs, settings.frame_stack, self.rule.in_order)
+        self.data = arena.data
+        if self.data:
+            if self.rule.in_order:
+                raise UsageError(f"{type(self).__name__} learns from its own latest steps, so it cannot use a dataset")
+            self.buffer = self.data.buffer
+            self.rule = dataclasses.replace(self.rule, size=self.buffer.size, warmup=0)
         if encoder is None:
             encoder = functools.partial(default_encoder, settings=settings)
-        self.network = as_network(encoder, arena.sample.obs, settings.fast_convolutions)
+        base = as_network(encoder, arena.sample.obs, settings.fast_convolutions)
+        self.network = HeadedNetwork(base, settings.head_hidden, settings.freeze_encoder)
         spec = Spec(
             obs_shape=arena.sample.obs.shape[1:],
             num_actions=self.env.num_actions,
@@ -90,7 +103,7 @@ class Algorithm(abc.ABC, Generic[S]):
             frame_stack=settings.frame_stack,
             sample=arena.sample,
         )
-        self.objective = Objective(spec, self.network.apply, tasks, main=main)
+        self.objective = Objective(spec, self.network.apply, tasks, main=main or None)
         self.optimizer = make_optimizer(settings, self.learning_rate(), optimizer)
         self.param_shapes, self.batch_shapes, report = jax.eval_shape(self._try_the_tasks, jax.random.key(0))
         self.logged = [f"{label}/loss" for label in self.objective.terms] + sorted(report.metrics)
@@ -137,8 +150,12 @@ class Algorithm(abc.ABC, Generic[S]):
         changes, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
         losses = [report.losses[label] for label in self.objective.terms]
         scalars = jnp.stack([*losses, *(report.metrics[name] for name in sorted(report.metrics)), 1.0])
+        params = optax.apply_updates(state.params, changes)
+        if self.settings.freeze_encoder:
+            # It has no gradient, but an optimiser with weight decay would still move it.
+            params["encoder"] = self.network.with_base_of(params["encoder"], state.params["encoder"])
         return state._replace(
-            params=self.objective.refresh_params(optax.apply_updates(state.params, changes), report.state),
+            params=self.objective.refresh_params(params, report.state),
             optimizer=optimizer_state,
             tasks=_strongly_typed(report.state),
             updates=state.updates + 1,
@@ -159,8 +176,8 @@ class Algorithm(abc.ABC, Generic[S]):
 
     # What the loops call.
 
-    def init(self, parameters_key: Array, updates_key: Array) -> LearnerState:
-        params, task_states = self._init_objective(as_key(parameters_key))
+    def init(self, parameters_key: Array, updates_key: Array, encoder_params: PyTree = None) -> LearnerState:
+        params, task_states = self._init_objective(as_key(parameters_key), encoder_params)
         state = LearnerState(
             params=params,
             target=params if self.rule.target_every else None,
@@ -192,15 +209,26 @@ class Algorithm(abc.ABC, Generic[S]):
     def _loss_arguments(self, state: LearnerState, batch: Batch) -> tuple[Any, ...]:
         return state.params, state.tasks, batch, self._key(state), state.target, state.updates
 
-    def _init_objective(self, key: Array) -> tuple[PyTree, PyTree]:
+    def _init_objective(self, key: Array, encoder_params: PyTree = None) -> tuple[PyTree, PyTree]:
         encoder_key, tasks_key = jax.random.split(key)
-        return self.objective.init(tasks_key, self.network.init(encoder_key))
+        return self.objective.init(tasks_key, self.network.init(encoder_key, encoder_params))
 
     def _try_the_tasks(self, key: Array) -> Any:
         """Run every task once. This is done on shapes alone, so that its mistakes show before training."""
         params, state = self._init_objective(key)
         batch = self._batch(params, self.buffer.blank(self.env, self.rule.batch_size, self.objective.horizon))
         return params, batch, self.objective.loss(params, state, batch, key)[1]
+
+
+def replay_of(settings: ReplaySettings) -> UpdateRule:
+    return replay(
+        size=settings.replay_size,
+        batch_size=settings.batch_size,
+        update_every=settings.update_every,
+        warmup=settings.warmup,
+        target_every=settings.target_every,
+        n_step=settings.n_step,
+    )
 
 
 def _strongly_typed(tree: PyTree) -> PyTree:

@@ -12,12 +12,15 @@ import numpy as np
 from auxtasks import Batch, HostSettings, Registry
 from auxtasks.identity import Fingerprint
 from auxtasks_hosts.data.batches import as_batch
+from auxtasks_hosts.data.fixed_replay import FixedReplay
+from auxtasks_hosts.data.loading import DataLike, load_dataset
 from auxtasks_hosts.data.random_play import random_play
-from auxtasks_hosts.data.replay import Sequences
+from auxtasks_hosts.data.replay import ReplayBuffer, Sequences
 from auxtasks_hosts.envs.base import JaxEnv
 from auxtasks_hosts.envs.catalogue import EnvLike, family_of, make_env
 from auxtasks_hosts.envs.scores import reference_scores
 from auxtasks_hosts.envs.settings import EnvSettings
+from auxtasks_hosts.envs.spaces import UnplayableEnv
 from auxtasks_hosts.seeds import Stream, derive
 from auxtasks_hosts.tabular.exact_metrics import MOST_STATES
 from auxtasks_hosts.training import limits
@@ -40,12 +43,20 @@ class Arena:
     Attributes:
         given: the settings that the user chose.
         env_settings: those of the env, with its family's defaults filled in.
-        sample: transitions of random play, always from the same seed. Tasks may set their scales from it.
+        data: the dataset that takes replay's place, if there is one.
+        sample: transitions of the dataset or of random play, always from the same seed.
+            Tasks may set their scales from it.
         probes: the stacks of frames on which representations are measured.
         probes_every_state: whether these are a finite MDP's states, in order.
     """
 
-    def __init__(self, env: EnvLike, settings: SettingsLike = None, registry: Registry | None = None) -> None:
+    def __init__(
+        self,
+        env: EnvLike,
+        settings: SettingsLike = None,
+        registry: Registry | None = None,
+        data: DataLike | None = None,
+    ) -> None:
         self.source = env
         self.given = given_in(settings)
         own = {name: value for name, value in self.given.items() if name in EnvSettings.declared}
@@ -53,7 +64,8 @@ class Arena:
         self.env = make_env(env, self.env_settings, registry)
 
         limits.require_room_to_sample(self.env, self.env_settings, SAMPLE_SIZE)
-        played = self._random_play()
+        self.data = None if data is None else FixedReplay(load_dataset(data), self.env, self.env_settings.frame_stack)
+        played = self._sample()
         self.sample: Batch = jax.jit(functools.partial(as_batch, self.env, self.env_settings))(played)
         self.probes = played.frames[:, :-1]
         mdp = self.env.mdp
@@ -74,7 +86,15 @@ class Arena:
     @functools.cached_property
     def reference_scores(self) -> tuple[float, float] | None:
         """The returns that normalise to 0 and to 1, if they are known."""
-        return reference_scores(self.env.mdp or self.env.name, self.env_settings.time_limit)
+        return reference_scores(self.env.played_mdp or self.env.name, self.env_settings.time_limit)
+
+    def _sample(self) -> Sequences:
+        if self.data:
+            return self.data.sample(derive(0, Stream.SAMPLE), SAMPLE_SIZE)
+        if isinstance(self.env, UnplayableEnv):
+            # A finished run is being opened without its dataset, and only the shapes are needed.
+            return ReplayBuffer(1, 1, self.env_settings.frame_stack).blank(self.env, SAMPLE_SIZE, 1)
+        return self._random_play()
 
     def _random_play(self) -> Sequences:
         global _last_play

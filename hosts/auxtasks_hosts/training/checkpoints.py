@@ -55,13 +55,13 @@ def _checksum(arrays: list[np.ndarray]) -> int:
 
 
 class Checkpoints:
-    """The last two checkpoints of a run, each in a folder named by its step, with a group of arrays in each item."""
+    """The last few checkpoints of a run, each in a folder named by its step, with a group of arrays in each item."""
 
-    def __init__(self, folder: Path, read_only: bool = False) -> None:
+    def __init__(self, folder: Path, read_only: bool = False, keep: int = 2) -> None:
         import orbax.checkpoint as orbax
 
         self._orbax, self._folder = orbax, folder
-        writing = {"max_to_keep": 2, "cleanup_tmp_directories": True}
+        writing = {"max_to_keep": keep, "cleanup_tmp_directories": True}
         options = {"create": False} if read_only else writing
         # We wait for each save, so orbax need not copy replay first.
         handlers = orbax.type_handlers.create_type_handler_registry(
@@ -99,9 +99,13 @@ class Checkpoints:
         for earlier in self._manager.all_steps()[:-1] if alone else ():
             self._manager.delete(earlier)
 
-    def load(self, group: str) -> dict[str, np.ndarray]:
-        """One group of the newest checkpoint."""
-        args, step = self._orbax.args, self.latest
+    @property
+    def steps(self) -> list[int]:
+        return sorted(self._manager.all_steps())
+
+    def load(self, group: str, step: int | None = None) -> dict[str, np.ndarray]:
+        """One group of a checkpoint; by default of the newest."""
+        args, step = self._orbax.args, step or self.latest
         try:
             index = self._manager.restore(step, args=args.Composite(index=args.JsonRestore()))["index"][group]
             as_numpy = args.PyTreeRestore(restore_args=[self._orbax.RestoreArgs(np.ndarray) for _ in index["names"]])

@@ -19,7 +19,7 @@ from auxtasks_hosts.progress import busy
 from auxtasks_hosts.seeds import Stream, as_key, derive, key_data
 from auxtasks_hosts.training.algorithm import LearnerState
 from auxtasks_hosts.training.checkpoints import from_arrays, to_arrays
-from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop
+from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, pad
 
 _STRETCH_SECONDS = 1.0
 _FIRST_STRETCH_UPDATES = 4
@@ -69,9 +69,7 @@ class CompiledLoop(Loop[JaxEnv]):
                 return algorithm.learn(state, self._sequences(storage, stretch.chosen[u]))
 
             state = jax.lax.fori_loop(stretch.updates[t], stretch.updates[t + 1], update, state)
-            if algorithm.rule.target_every:
-                # This loop makes one pass or none. A cond would copy the whole state at every step.
-                state = jax.lax.fori_loop(0, stretch.sync[t], lambda _, state: algorithm.sync_target(state), state)
+            state = self._sync_if_due(state, stretch.sync[t])
             return _Carry(state, next_actor, envs, storage)
 
         return jax.lax.fori_loop(0, length, vector_step, carry)
@@ -101,8 +99,8 @@ class CompiledLoop(Loop[JaxEnv]):
         self._last_stretch_updates = len(stretch.chosen)
         # Every stretch is padded to one size, so that one program serves them all.
         padded = Stretch(
-            *(_pad(array, schedule.longest_stretch + 1) for array in stretch[:-1]),  # type: ignore[misc]
-            chosen=_pad(stretch.chosen, schedule.most_updates),
+            *(pad(array, schedule.longest_stretch + 1) for array in stretch[:-1]),  # type: ignore[misc]
+            chosen=pad(stretch.chosen, schedule.most_updates),
         )
         carry = _Carry(self.state, self.actor, self._envs, self._storage)
         start = np.uint32(self.vector_step % 2**32)
@@ -152,9 +150,3 @@ class CompiledLoop(Loop[JaxEnv]):
         envs, frames = self.env.reset(jax.random.split(reset_key, episodes))
         start = (0, jnp.ones(episodes, bool), returns, envs, self.env.first_stack(frames, self.buffer.depth))
         return jax.lax.while_loop(lambda carry: carry[1].any() & (carry[0] < EVALUATION_LIMIT), step, start)[2]
-
-
-def _pad(array: np.ndarray, length: int) -> np.ndarray:
-    padded = np.zeros((length, *array.shape[1:]), array.dtype)
-    padded[: len(array)] = array
-    return padded

@@ -24,6 +24,8 @@ from auxtasks import (
     Tasks,
     TasksLike,
     Unsupported,
+    UsageError,
+    metrics,
 )
 from auxtasks.identity import Identity
 from auxtasks.identity.defaults import changed_defaults
@@ -35,10 +37,13 @@ from auxtasks_hosts.tabular.exact_metrics import ExactMetrics
 from auxtasks_hosts.training import limits
 from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import Arena
+from auxtasks_hosts.training.checkpoints import to_arrays
 from auxtasks_hosts.training.results import seed_result
 from auxtasks_hosts.training.settings import TrainingSettings
+from auxtasks_hosts.training.stored_encoder import Weights
 from auxtasks_hosts.training.trainer import Trainer, choose_heaps
 
+_RETURNS = ("eval_return", "train_return")
 _CURVE_POINTS = 25
 _KEPT_PROBES = 512
 
@@ -120,10 +125,10 @@ class TrainingExperiment:
     """One configuration of a deep host."""
 
     def __init__(self, host: DeepHost, config: RunConfig, registry: Registry) -> None:
-        self._config = config
+        self._config, self._registry = config, registry
         self._env: SharedEnv = config.env
         settings, defaults = dict(config.settings), dict(config.defaults)
-        env: EnvLike | Arena = self._env.id
+        env: EnvLike | Arena | None = None if config.env is None else self._env.id
         self._kept: list[str] = []
         self._is_exact = False
         if config.in_study:
@@ -135,6 +140,8 @@ class TrainingExperiment:
             settings |= {name: value for name, value in resolved.limits_for(config.steps).items() if name in settings}
             choose_heaps(family, resolved, config.main + config.tasks)
             env = self._env.arena(resolved, registry)
+            if host.algorithm.acts and not config.main:
+                raise UsageError("an agent needs a main task to act on, so its contenders cannot train alone")
             self._is_exact = env.probes_every_state
         self._trainer = Trainer(
             env,
@@ -142,6 +149,8 @@ class TrainingExperiment:
             main=config.main,
             settings=settings,
             encoder=config.encoder,
+            encoder_from=None if config.in_study else config.encoder_from,
+            data=config.data,
             host=host.name_in(registry),
             registry=registry,
             defaults=defaults,
@@ -156,7 +165,8 @@ class TrainingExperiment:
     def _identity(self) -> Identity:
         settings = self._trainer.settings
         reporting = {name: getattr(settings, name) for name in settings.names("reporting")}
-        return self._trainer.describe(afresh=False).with_settings(reporting=reporting)
+        identity = self._trainer.describe(afresh=False).with_settings(reporting=reporting)
+        return identity.with_settings(pretrained=self._config.encoder_from) if self._config.encoder_from else identity
 
     def describe(self) -> Identity:
         return self._identity
@@ -166,9 +176,15 @@ class TrainingExperiment:
         notes = trainer.warnings(self._config.steps)
         if self._kept:
             notes.append(f"the study keeps the defaults that it was begun with: {', '.join(self._kept)}.")
+        names = [*metrics.summary(np.ones((1, 1))), *self._registry.metrics, "cka_to_start"]
+        if trainer.algorithm.acts:
+            names += ["eval_return"] if trainer.algorithm.data else _RETURNS
+        if self._is_exact:
+            names += ["goal_transfer", "value_probe", "path_error", "ebf_distance", "rsbf_distance"]
         return Overview(
             memory_bytes=trainer.loop.replay_bytes,
-            reference_scores=trainer.arena.reference_scores,
+            metrics=names,
+            reference_scores=dict.fromkeys(_RETURNS, trainer.arena.reference_scores) | {"goal_transfer": (0, 1)},
             probes=hashlib.sha256(trainer.arena.probes.tobytes()).hexdigest()[:10],
             notes=notes,
         )
@@ -177,29 +193,46 @@ class TrainingExperiment:
         limits.require_room_to_train(self._trainer.loop)
 
     def run(
-        self, seeds: Sequence[int], out: Mapping[int, Path], progress: Callable[[float], None]
+        self,
+        seeds: Sequence[int],
+        out: Mapping[int, Path],
+        progress: Callable[[float], None],
+        init: Mapping[int, Weights],
     ) -> Iterator[SeedResult]:
         for seed in seeds:
             try:
-                yield self._run_seed(seed, out.get(seed), progress)
+                yield self._run_seed(seed, out.get(seed), progress, init.get(seed))
             except Exception as error:
                 yield SeedResult(seed=seed, error=error)
 
-    def _run_seed(self, seed: int, out: Path | None, progress: Callable[[float], None]) -> SeedResult:
+    def _run_seed(
+        self, seed: int, out: Path | None, progress: Callable[[float], None], weights: Weights | None
+    ) -> SeedResult:
         trainer, steps = self._trainer, self._config.steps
         begun_with = self._identity.description(with_numbers=False)
-        identity = trainer.describe(seed)
+        identity = trainer.describe(seed, weights=weights)
         if changes := identity.code_changes_since(begun_with):
             raise RunFailed(f"since the study was started, {'; '.join(changes)}. Run the study again.")
         result = trainer.run_as(
-            lambda: identity, steps, seed, out, callback=lambda row: progress(row["step"] / steps), extendable=False
+            lambda: identity,
+            steps,
+            seed,
+            out,
+            callback=lambda row: progress(row["step"] / steps),
+            extendable=False,
+            weights=weights,
         )
         measured = seed_result(seed, result.summary(), result.log, trainer.algorithm.objective.main)
         measured.metrics["parameters"] = sum(leaf.size for leaf in jax.tree.leaves(result.params))
         if self._is_exact:
             measured.metrics["random_distance"] = self._env.exact_metrics.random_distance
+        if self._is_exact and not trainer.algorithm.acts:
+            exact = self._env.exact_metrics
+            measured.metrics["untrained_goal_transfer"] = exact.goal_transfer(result.untrained_features)
+            measured.metrics["rsbf_goal_transfer"] = exact.rsbf_goal_transfer(result.features.shape[1])
+        encoder = to_arrays(trainer.algorithm.network.base_params(result.params["encoder"]))
         kept = np.sort(np.random.default_rng(0).permutation(len(result.features))[:_KEPT_PROBES])
-        return dataclasses.replace(measured, features=result.features[kept].astype(np.float32))
+        return dataclasses.replace(measured, features=result.features[kept].astype(np.float32), encoder=encoder)
 
     def train(self, seed: int, out: Path | None, tensorboard: bool) -> Printout:
         from auxtasks_hosts.figures import save_figure
@@ -213,9 +246,13 @@ class TrainingExperiment:
             "steps": f"{result.steps:,}{resumed}",
             "updates": f"{result.updates:,}",
             "steps a second": result.steps_per_second,
-            f"greedy return, mean of {len(result.eval_returns)}": result.eval_return,
-        } | {name.replace("_", " "): value for name, value in result.representation.items()}
+        }
+        if result.eval_returns.size:
+            rows[f"greedy return, mean of {len(result.eval_returns)}"] = result.eval_return
+        rows |= {name.replace("_", " "): value for name, value in result.representation.items()}
         heading = f"{result.tasks} on {result.env}"
+        if self._config.data:
+            heading += f", from {self._config.data}"
         return Printout(result.summary(), [heading, table(["measure", "value"], rows.items()), saved_in(result.out)])
 
 

@@ -38,7 +38,8 @@ def require_room_to_sample(env: Environment, settings: EnvSettings, transitions:
 
 
 def require_room_to_train(loop: Loop[Any]) -> None:
-    _require_room_to_play(loop)
+    if not loop.algorithm.data:
+        _require_room_to_play(loop)
     _require_room_to_learn(loop.algorithm)
 
 

@@ -95,6 +95,12 @@ class Loop(abc.ABC, Generic[E]):
     def _greedy(self, params: PyTree, stacks: Array) -> Array:
         return self.algorithm.greedy(params, self.env.observe(stacks))
 
+    def _sync_if_due(self, state: LearnerState, due: Array) -> LearnerState:
+        if not self.algorithm.rule.target_every:
+            return state
+        # This loop makes one pass or none. A cond would copy the whole state at every step.
+        return jax.lax.fori_loop(0, due, lambda _, state: self.algorithm.sync_target(state), state)
+
     @abc.abstractmethod
     def _compile(self, compiler: Compiler) -> None: ...
 
@@ -121,3 +127,9 @@ class Loop(abc.ABC, Generic[E]):
     @abc.abstractmethod
     def end(self) -> None:
         """Let go of the run's envs and stored steps."""
+
+
+def pad(array: np.ndarray, length: int) -> np.ndarray:
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded

@@ -38,7 +38,7 @@ class Monitor:
         objective = loop.algorithm.objective
 
         def activations(params: PyTree, stacks: jax.Array) -> Any:
-            features, layers = objective.activations(params, loop.env.observe(stacks))
+            features, layers = loop.algorithm.network.encoder_activations(params, loop.env.observe(stacks))
             # Only each unit's mean size leaves the device, because a conv layer's activations are large.
             return features, {name: jnp.abs(x).reshape(-1, x.shape[-1]).mean(axis=0) for name, x in layers.items()}
 
@@ -54,7 +54,7 @@ class Monitor:
     def begin(self, params: PyTree, saved: Arrays) -> None:
         """Start on a run, given its parameters before any training, and whatever ``save`` gave."""
         self._statistics = saved.get(_SAVED_STATISTICS)
-        self._first_features = self.features(params)
+        self.first_features = self.features(params)
         self._flagged: set[str] = set()
 
     def save(self) -> Arrays:
@@ -96,6 +96,10 @@ class Monitor:
             "episodes": episodes,
             "train_return": np.asarray(actor.ended_score, float).sum() / episodes if episodes else None,
         }
+        if loop.algorithm.data:
+            del row["epsilon"]
+        if loop.algorithm.data or not loop.algorithm.acts:
+            del row["train_return"]
         activations = jax.device_get(self._activations(state.params["encoder"], self._probes))
         if updates:
             row |= {name: total / updates for name, total in zip(loop.algorithm.logged, sums, strict=True)}
@@ -125,10 +129,11 @@ class Monitor:
 
     def _gradient_columns(self, updates: int) -> Row:
         statistics = self._measured_gradients() if self._statistics is None else self._statistics
+        is_frozen = self._loop.settings.freeze_encoder
         columns: Row = {}
         for (label, term), numbers in zip(self._terms.items(), statistics, strict=True):
             columns |= {f"{label}/gradient_{name}": value for name, value in zip(_STATISTICS, numbers, strict=True)}
-            should_train_encoder = term.trains_encoder and term.weight_at(updates)
+            should_train_encoder = term.trains_encoder and term.weight_at(updates) and not is_frozen
             if should_train_encoder and columns[f"{label}/gradient_norm"] == 0 and label not in self._flagged:
                 self._flagged.add(label)
                 _log.warning("task %r sent no gradient to the encoder at update %d", label, updates)
@@ -138,7 +143,7 @@ class Monitor:
         # Woken for one small SVD, BLAS's other threads would spin on the cores that training needs.
         with _blas().limit(limits=1):
             row = self._measure(np.asarray(features, float))
-            row["cka_to_start"] = metrics.linear_cka(features, self._first_features)
+            row["cka_to_start"] = metrics.linear_cka(features, self.first_features)
             if self._optimal_values is not None:
                 row["value_probe"] = metrics.value_probe(features, self._optimal_values)
         return row | {f"{name}/dormant_share": metrics.dormant_share(sizes) for name, sizes in layers.items()}

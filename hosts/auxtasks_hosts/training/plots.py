@@ -32,14 +32,18 @@ def plot_training(result: TrainResult, metric: str = "train_return", ax: Axes | 
 def overview(result: TrainResult) -> Figure:
     """Returns, losses and the representation, with each task's pull on the encoder where there are several."""
     shared = any(name.endswith("/gradient_share") for row in result.log for name in row)
-    extra = ["gradient_share", "gradient_cosine"] if shared else ["dormant_share", "epsilon"]
+    extra = ["gradient_share", "gradient_cosine"] if shared else ["dormant_share", "cka_to_start"]
     figure = new_figure(11, 6)
     axes = figure.subplots(2, 3).ravel()
-    for metric, ax in zip(["train_return", "feature_rank", "feature_norm", "loss", *extra], axes, strict=True):
+    first = "effective_rank"
+    if result.eval_returns.size:
+        first = "train_return" if any("train_return" in row for row in result.log) else "eval_return"
+    for metric, ax in zip([first, "feature_rank", "feature_norm", "loss", *extra], axes, strict=True):
         plot_training(result, metric, ax)
-    axes[0].plot(*result.curve("eval_return"), color="C1")
-    axes[0].plot(result.steps, result.eval_return, "o", color="C1", label="greedy")
-    axes[0].legend(fontsize=8, frameon=False)
+    if result.eval_returns.size:
+        axes[0].plot(*result.curve("eval_return"), color="C1")
+        axes[0].plot(result.steps, result.eval_return, "o", color="C1", label="greedy")
+        axes[0].legend(fontsize=8, frameon=False)
     if axes[3].lines and all(min(line.get_ydata()) > 0 for line in axes[3].lines):
         axes[3].set_yscale("log")
     figure.suptitle(literal(textwrap.fill(f"{result.tasks} on {result.env}", 110)))

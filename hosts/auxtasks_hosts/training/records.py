@@ -120,7 +120,7 @@ class Records:
 
 @contextlib.contextmanager
 def open_records(
-    out: str | os.PathLike[str] | None, describe: Callable[[], Identity], tensorboard: bool, progress: bool
+    out: str | os.PathLike[str] | None, describe: Callable[[], Identity], tensorboard: bool, progress: bool, keep: int
 ) -> Iterator[Records]:
     if tensorboard and (out is None or not importlib.util.find_spec("tensorboardX")):
         raise UsageError("TensorBoard needs a folder, given by --out, and its extra: pip install tensorboardX")
@@ -133,7 +133,9 @@ def open_records(
             folder = stack.enter_context(
                 claim(out, "train", identity.description, lambda stored: identity.changes_since(upgraded(stored)))
             )
-        records = Records(folder, stack.enter_context(contextlib.closing(Checkpoints(folder / "checkpoints"))))
+        records = Records(
+            folder, stack.enter_context(contextlib.closing(Checkpoints(folder / "checkpoints", keep=keep)))
+        )
         if tensorboard:
             from tensorboardX import SummaryWriter
 

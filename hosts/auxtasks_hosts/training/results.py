@@ -14,6 +14,7 @@ RESULT = "result.json"
 
 Row = dict[str, Any]
 
+_OF_RETURNS = ("eval_return", "eval_returns", "reference_returns", "unfinished_episodes")
 _FOLLOWED = ("train_return", "eval_return", "cka_to_start", "value_probe", "gradient_share")
 # An episode has stalled once it is this many times as long as episodes have been at their longest.
 _STALLED = 2
@@ -26,12 +27,13 @@ class TrainResult:
     Attributes:
         steps: agent steps in all, rounded up to a whole step of every env.
         resumed_from: the step at which this call took the run up; 0 if it was new.
-        eval_returns: the raw returns of the greedy policy's episodes.
+        eval_returns: the raw returns of the greedy policy's episodes. Pretraining has none.
         steps_per_second: of this call's training and logging; 0 if nothing was left to do.
             Compilation, evaluation and checkpoints are left out.
         features: ``[n, K]``, on the env's probe states: all those of a finite MDP of up to 4,096,
-            and otherwise 512 from random play.
-        representation: the metrics of those features.
+            and otherwise 512 from random play or from the dataset.
+        untrained_features: the same before any training.
+        representation: the metrics of the final features.
         log: the rows of ``metrics.jsonl``.
         params: ``{"encoder": ..., "tasks": {label: ...}}``.
         reference_returns: the returns that normalise to 0 and to 1, if they are known.
@@ -46,6 +48,7 @@ class TrainResult:
     eval_returns: np.ndarray
     steps_per_second: float
     features: np.ndarray = dataclasses.field(repr=False)
+    untrained_features: np.ndarray = dataclasses.field(repr=False)
     representation: dict[str, Any]
     log: list[Row] = dataclasses.field(default_factory=list, repr=False)
     params: Any = dataclasses.field(repr=False)
@@ -55,7 +58,7 @@ class TrainResult:
 
     @property
     def eval_return(self) -> float:
-        return float(self.eval_returns.mean())
+        return float(self.eval_returns.mean()) if self.eval_returns.size else np.nan
 
     def curve(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The steps at which a metric was logged, and its values there."""
@@ -69,7 +72,8 @@ class TrainResult:
             *("env", "tasks", "steps", "resumed_from", "updates", "eval_return", "eval_returns", "steps_per_second"),
             *("representation", "reference_returns", "unfinished_episodes", "out"),
         )
-        return {name: getattr(self, name) for name in names}
+        left_out = () if self.eval_returns.size else _OF_RETURNS
+        return {name: getattr(self, name) for name in names if name not in left_out}
 
 
 def parse_log(path: Path) -> list[Row]:
@@ -86,7 +90,7 @@ def parse_log(path: Path) -> list[Row]:
 def read_training(folder: Path, description: dict[str, Any]) -> tuple[dict[str, Any], SeedResult]:
     """A finished run's ``result.json``, and its metrics and curves."""
     summary = json.loads((folder / RESULT).read_bytes())
-    if "reference_returns" not in summary:
+    if "eval_return" in summary and "reference_returns" not in summary:
         summary["reference_returns"] = _reference_returns_of_format1(description)
     # The run may since have been extended, without having finished again.
     log = [row for row in parse_log(folder / LOG) if row["step"] <= summary["steps"]]
@@ -115,7 +119,11 @@ def seed_result(seed: int, summary: dict[str, Any], log: list[Row], main: str | 
         if points := [(row["step"], row[name]) for row in rows if row.get(name) is not None]:
             curves[name] = [list(column) for column in zip(*points, strict=True)]
 
-    metrics = {"eval_return": summary["eval_return"], "train_return": None, "updates": summary["updates"]}
+    metrics = {"updates": summary["updates"]}
+    if "eval_return" in summary:
+        metrics |= {"eval_return": summary["eval_return"], "train_return": None}
+    for row in log:
+        metrics |= {name: value for name, value in row.items() if name.endswith("/loss")}
     metrics |= {name: curves[name][1][-1] for name in ("cka_to_start", "value_probe") if name in curves}
     metrics |= summary["representation"] | {"steps_per_second": summary["steps_per_second"] or None}
     steps = [row["step"] for row in log if "episodes" in row]

@@ -77,7 +77,7 @@ class TrainingRun:
                 bar.update(loop.step - bar.n)
                 stopping = stop_requested.is_set()
                 saving = stopping or "checkpoint" in due or "end" in due
-                if "evaluation" in due:
+                if "evaluation" in due and loop.algorithm.acts:
                     self._write_row(eval_return=self.evaluate().mean())
                 if saving:
                     self._write_row()
@@ -87,6 +87,8 @@ class TrainingRun:
 
     def evaluate(self) -> np.ndarray:
         loop = self._loop
+        if not loop.algorithm.acts:
+            return np.zeros(0)
         seeds = derive(loop.seed, Stream.EVALUATION, loop.vector_step)
         return loop.evaluate(loop.state.params, seeds, loop.settings.eval_episodes, self._progress)
 
@@ -101,9 +103,11 @@ class TrainingRun:
         due = {name for name, vector_step in events.items() if vector_step == self._loop.vector_step}
         if "gradient statistics" in due:
             self._monitor.measure_gradients()
-        if "row" in due or "end" in due:
-            self._waiting_row = self._monitor.row(partial="row" not in due)
+        if "row" in due:
+            self._waiting_row = self._monitor.row()
         self.seconds += time.perf_counter() - self._compiler.seconds - began
+        if "end" in due and "row" not in due:
+            self._waiting_row = self._monitor.row(partial=True)
         return due
 
     def _next_events(self) -> dict[str, int]:
@@ -138,5 +142,5 @@ class TrainingRun:
             return
         last_ever = loop.vector_step == self._end and not self._extendable
         rest = {_NO_REPLAY: np.ones(1)} if last_ever else loop.save() | self._monitor.save()
-        groups = {"learner": to_arrays(loop.state), "loop": rest | {"unfinished": self.unfinished}}
+        groups = {"learner": to_arrays(loop.state), "loop": rest | to_arrays({"unfinished": self.unfinished})}
         self._records.save_checkpoint(loop.step, groups, alone=last_ever)

@@ -28,6 +28,7 @@ class TrainingSettings(NetworkSettings, EnvSettings):
         2_000, "Steps between rows of metrics.jsonl.", least=1, role="reporting", minatar=10_000, atari=10_000
     )
     checkpoint_every: int = setting(250_000, "Steps between checkpoints; 0 for one at the end only.", role="reporting")
+    keep_checkpoints: int = setting(2, "How many of the latest checkpoints are kept.", least=1, role="reporting")
 
     def __post_init__(self) -> None:
         if isinstance(self.discount, int | float):
@@ -41,3 +42,28 @@ class TrainingSettings(NetworkSettings, EnvSettings):
     def limits_for(self, steps: int) -> dict[str, Any]:
         """Values that save memory and change nothing else, in a run that will never go past so many steps."""
         return {}
+
+
+class ReplaySettings(TrainingSettings):
+    """The settings of an algorithm that learns from replay, with a target network."""
+
+    batch_size: int = setting(128, "Transitions in one update.", least=1, most=65_536, tabular=64, minatar=32, atari=32)
+    update_every: int = setting(4, "Steps between updates.", least=1)
+    target_every: int = setting(200, "Steps between copies to the target network.", least=1, minatar=1_000, atari=8_000)
+    warmup: int = setting(1_000, "Steps of random play before the first update.", minatar=5_000, atari=20_000)
+    replay_size: int = setting(50_000, "Transitions kept.", least=1, most=2**30, minatar=100_000, atari=1_000_000)
+    n_step: int = setting(1, "Length of the returns that value tasks learn from.", least=1, most=100)
+    # Under the Huber loss, CartPole's rare failures count for too little, and it is never learned.
+    loss: Loss = setting("mse", minatar="huber")
+    learning_rate: float = setting(5e-4, atari=6.25e-5)
+    optimizer_epsilon: float = setting(1e-8, atari=1.5e-4)
+
+    def shortened_defaults(self, steps: int) -> dict[str, Any]:
+        return {
+            "warmup": min(self.warmup, max(steps // 4, 1)),
+            "target_every": min(self.target_every, max(steps // 10, 1)),
+        }
+
+    def limits_for(self, steps: int) -> dict[str, Any]:
+        # A longer replay would hold nothing more.
+        return {"replay_size": min(self.replay_size, steps)}

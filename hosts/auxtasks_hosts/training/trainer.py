@@ -13,20 +13,25 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import optax
 
-from auxtasks import AuxTask, Registry, Tasks, TasksLike, UsageError, ValueTask
+from auxtasks import AuxTask, PyTree, Registry, Tasks, TasksLike, UsageError, ValueTask
 from auxtasks.errors import require_count
 from auxtasks.folders import stored_settings
 from auxtasks.identity import Identity
 from auxtasks.identity.defaults import changed_defaults, stored_defaults, with_stored_task_defaults
+from auxtasks.identity.digests import digest
 from auxtasks.identity.format1 import upgraded
 from auxtasks.objective import main_task
 from auxtasks.registry import resolve
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.cpu import allocator
-from auxtasks_hosts.defaults import TRAINING_HOST
+from auxtasks_hosts.data.dataset import Dataset
+from auxtasks_hosts.data.loading import DataLike, load_dataset
+from auxtasks_hosts.defaults import PRETRAINING_HOST, TRAINING_HOST
 from auxtasks_hosts.envs.base import JaxEnv, PythonEnv
 from auxtasks_hosts.envs.catalogue import EnvLike, family_of
 from auxtasks_hosts.envs.settings import EnvSettings
+from auxtasks_hosts.envs.spaces import Spaces
+from auxtasks_hosts.mdp import goal_transfer
 from auxtasks_hosts.networks.adapters import EncoderLike, by_name
 from auxtasks_hosts.progress import busy
 from auxtasks_hosts.seeds import Stream, derive, key_data
@@ -34,19 +39,22 @@ from auxtasks_hosts.training import limits
 from auxtasks_hosts.training.agent_identity import AgentIdentity
 from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import Arena, SettingsLike, given_in
+from auxtasks_hosts.training.checkpoints import from_arrays
 from auxtasks_hosts.training.compiled_loop import CompiledLoop
 from auxtasks_hosts.training.loop import Loop
 from auxtasks_hosts.training.monitor import Measure, Monitor
+from auxtasks_hosts.training.offline import check_origin, offline_defaults, without_settings_of_play
+from auxtasks_hosts.training.offline_loop import OfflineLoop
 from auxtasks_hosts.training.python_loop import PythonLoop
 from auxtasks_hosts.training.records import Callback, open_records
 from auxtasks_hosts.training.results import TrainResult
 from auxtasks_hosts.training.run import TrainingRun
 from auxtasks_hosts.training.settings import TrainingSettings
+from auxtasks_hosts.training.stored_encoder import ARCHITECTURE, StoredEncoder, Weights
 
 if TYPE_CHECKING:
     from auxtasks_hosts.training.host import DeepHost
 
-_OF_THE_ENCODER = ("hidden", "layer_norm", "initializer")
 _OF_THE_OPTIMIZER = ("optimizer", "learning_rate", "optimizer_epsilon")
 _ATARI_BATCH_IN_A_THREADS_HEAP = 40
 _log = logging.getLogger("auxtasks")
@@ -69,13 +77,15 @@ class Trainer:
 
     def __init__(
         self,
-        env: EnvLike | Arena,
+        env: EnvLike | Arena | None = None,
         tasks: TasksLike = (),
         *,
         main: TasksLike | None = None,
         settings: SettingsLike = None,
         encoder: EncoderLike | str | None = None,
         optimizer: optax.GradientTransformation | None = None,
+        encoder_from: str | os.PathLike[str] | None = None,
+        data: DataLike | None = None,
         host: str = TRAINING_HOST,
         registry: Registry | None = None,
         defaults: Mapping[str, Any] | None = None,
@@ -84,33 +94,52 @@ class Trainer:
     ) -> None:
         self._registry = registry = registry or Registry()
         deep_host = find_deep_host(host, registry)
-        self._main = main_task(main or deep_host.default_main, registry)
+        self._main = _main_of(deep_host, main, registry)
         self._tasks = resolve(tasks, registry)
-        self._source = env.source if isinstance(env, Arena) else env
+        if not (self._main or self._tasks):
+            raise UsageError("pretraining needs at least one task, such as random_cumulants")
+        arena_data = env.data.dataset if isinstance(env, Arena) and env.data else None
+        dataset = arena_data if data is None else load_dataset(data)
+        self._source = _source_of(env, dataset, deep_host.algorithm.acts)
         self._given = given_in(env.given if isinstance(env, Arena) and settings is None else settings)
         self._family = family_of(self._source)
-        self.settings: TrainingSettings = deep_host.settings.of(self._given).resolved(self._family, defaults)
-        self._defaults = deep_host.settings().resolved(self._family, defaults).given()
-        _require_no_ignored_settings(self._given, encoder, optimizer)
+        if dataset:
+            self._given = without_settings_of_play(self._given)
+            defaults = {**(defaults or {}), **offline_defaults(dataset, self._source)}
         # A run that keeps older defaults needs a trainer that differs from this one in nothing else.
         self._rebuild = functools.partial(
             Trainer,
             settings=self._given,
             encoder=encoder,
             optimizer=optimizer,
+            encoder_from=encoder_from,
             host=host,
             registry=registry,
             measure=measure,
             check_memory=check_memory,
         )
+        stored = None if encoder_from is None else StoredEncoder.read(encoder_from)
+        if stored:
+            defaults = {**(defaults or {}), **stored.defaults(self._given, self._family)}
+            encoder = stored.encoder(encoder)
+        self._first_weights = stored.weights if stored else None
+        self.settings: TrainingSettings = deep_host.settings.of(self._given).resolved(self._family, defaults)
+        self._defaults = deep_host.settings().resolved(self._family, defaults).given()
+        _require_no_ignored_settings(self._given, encoder, optimizer)
 
         choose_heaps(self._family, self.settings, self._main + self._tasks)
         env_settings = {name: getattr(self.settings, name) for name in EnvSettings.declared}
-        shares_arena = isinstance(env, Arena) and env.env_settings.given() == env_settings
-        self.arena = env if isinstance(env, Arena) and shares_arena else Arena(self._source, env_settings, registry)
+        if isinstance(env, Arena) and env.env_settings.given() == env_settings and dataset is arena_data:
+            self.arena = env
+        else:
+            self.arena = Arena(self._source, env_settings, registry, dataset)
         self.env = self.arena.env
+        if dataset:
+            check_origin(dataset, self.env, self.settings, env_was_given=env is not None)
         network = by_name(encoder, registry) if isinstance(encoder, str) else encoder
         self.algorithm = deep_host.algorithm(self.arena, self.settings, self._main, self._tasks, network, optimizer)
+        if stored:
+            self._encoder_params(stored.weights, f"the encoder in {stored.folder}")
         self._compiler = Compiler()
         self._init = self._compiler(self.algorithm.init)
         self.loop = make_loop(self.algorithm, self._compiler)
@@ -120,14 +149,17 @@ class Trainer:
         self._monitor = Monitor(self.loop, self.arena, self._compiler, self._measure)
         self._identity = AgentIdentity(host, self.arena, self.algorithm, self._defaults, encoder, optimizer, registry)
 
-    def describe(self, seed: int = 0, afresh: bool = True) -> Identity:
+    def describe(self, seed: int = 0, afresh: bool = True, weights: Weights | None = None) -> Identity:
         """All that decides what a run learns. Unless ``afresh``, a Python env that was probed is not probed again."""
         if not self._identity.is_traced:
             # Programs that were compiled earlier might hold older code than the identity is about to describe.
             self._compiler.forget()
         elif afresh:
             self.arena.refresh_fingerprint()
-        return self._identity.of_seed(seed)
+        identity = self._identity.of_seed(seed)
+        if weights := weights or self._first_weights:
+            return identity.with_settings(first_weights=digest(*(weights[name] for name in sorted(weights))))
+        return identity
 
     def warnings(self, steps: int) -> list[str]:
         """What is wrong with a run of so many steps, though it can go ahead."""
@@ -171,17 +203,23 @@ class Trainer:
         callback: Callback | None = None,
         tensorboard: bool = False,
         extendable: bool = True,
+        weights: Weights | None = None,
     ) -> TrainResult:
-        """Train one seed with exactly this trainer's settings, under the identity that ``describe()`` gives."""
+        """Train one seed with exactly this trainer's settings, under the identity that ``describe()`` gives.
+
+        Any ``weights`` are those from which the encoder starts.
+        """
+        weights = weights or self._first_weights
+        encoder_params = self._encoder_params(weights, "the pretrained encoder") if weights else None
         vector_steps = -(-steps // self.settings.num_envs)
-        with open_records(out, describe, tensorboard, progress) as records:
+        with open_records(out, describe, tensorboard, progress, self.settings.keep_checkpoints) as records:
             records.require_nothing_lost(vector_steps * self.settings.num_envs)
             if callback:
                 records.listeners.append(callback)
             run = TrainingRun(self.loop, self._monitor, self._compiler, records, vector_steps, progress, extendable)
             with busy(progress, "compiling"):
                 keys = [key_data(derive(seed, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
-                run.begin(seed, self._init(*keys))
+                run.begin(seed, self._init(*keys, encoder_params))
             try:
                 run.train()
                 result = dataclasses.replace(self._result(run, records.step), log=records.rows, out=records.folder)
@@ -190,9 +228,22 @@ class Trainer:
             records.save_result(result.summary())
             return result
 
+    def _encoder_params(self, weights: Weights, whose: str) -> PyTree:
+        shapes = self.algorithm.network.base_params(self.algorithm.param_shapes["encoder"])
+        try:
+            return from_arrays(shapes, weights)
+        except UsageError:
+            raise UsageError(
+                f"{whose} does not fit {self.env.name}, whose observations have shape "
+                f"{self.algorithm.objective.spec.obs_shape}. It needs the observations that it was trained on."
+            ) from None
+
     def _result(self, run: TrainingRun, resumed_from: int) -> TrainResult:
         state = self.loop.state
         features = self._monitor.features(state.params)
+        representation = self._measure(features)
+        if self.env.mdp is not None and self.arena.probes_every_state:
+            representation["goal_transfer"] = goal_transfer(self.env.mdp, features)
         return TrainResult(
             env=self.env.name,
             tasks=str(self._main + self._tasks),
@@ -202,7 +253,8 @@ class Trainer:
             eval_returns=run.evaluate(),
             steps_per_second=(self.loop.step - resumed_from) / run.seconds if run.seconds else 0.0,
             features=features,
-            representation=self._measure(features),
+            untrained_features=self._monitor.first_features,
+            representation=representation,
             params=state.params,
             reference_returns=self.arena.reference_scores,
             unfinished_episodes=np.asarray(run.unfinished),
@@ -241,6 +293,23 @@ def choose_heaps(family: str, settings: TrainingSettings, tasks: Tasks) -> None:
         allocator.share_one_heap()
 
 
+def _source_of(env: EnvLike | Arena | None, dataset: Dataset | None, acts: bool) -> EnvLike:
+    if env is not None:
+        return env.source if isinstance(env, Arena) else env
+    if dataset is None:
+        raise UsageError("a run needs an env to play (--env) or a dataset to learn from (--data)")
+    source = dataset.env()
+    if acts and isinstance(source, Spaces):
+        raise UsageError(f"{dataset.name} names no env that can be played. Give the env on which to evaluate.")
+    return source
+
+
+def _main_of(host: DeepHost, main: TasksLike | None, registry: Registry) -> Tasks:
+    if main or host.algorithm.acts:
+        return main_task(main or host.default_main, registry)
+    return Tasks()
+
+
 def find_deep_host(name: str, registry: Registry) -> DeepHost:
     host = registry.hosts[name]
     if not hasattr(host, "algorithm"):
@@ -249,6 +318,13 @@ def find_deep_host(name: str, registry: Registry) -> DeepHost:
 
 
 def make_loop(algorithm: Algorithm[Any], compiler: Compiler) -> Loop[Any]:
+    if algorithm.data:
+        evaluator = _playing_loop(algorithm, compiler) if algorithm.acts else None
+        return OfflineLoop(algorithm.data, algorithm, compiler, evaluator)
+    return _playing_loop(algorithm, compiler)
+
+
+def _playing_loop(algorithm: Algorithm[Any], compiler: Compiler) -> Loop[Any]:
     if isinstance(algorithm.env, JaxEnv):
         return CompiledLoop(algorithm.env, algorithm, compiler)
     assert isinstance(algorithm.env, PythonEnv)
@@ -256,7 +332,7 @@ def make_loop(algorithm: Algorithm[Any], compiler: Compiler) -> Loop[Any]:
 
 
 def _require_no_ignored_settings(given: Mapping[str, Any], encoder: Any, optimizer: Any) -> None:
-    for kind, own, names in (("encoder", encoder, _OF_THE_ENCODER), ("optimizer", optimizer, _OF_THE_OPTIMIZER)):
+    for kind, own, names in (("encoder", encoder, ARCHITECTURE), ("optimizer", optimizer, _OF_THE_OPTIMIZER)):
         ignored = [name for name in names if name in given]
         if own is not None and ignored:
             raise UsageError(
@@ -265,7 +341,7 @@ def _require_no_ignored_settings(given: Mapping[str, Any], encoder: Any, optimiz
 
 
 def train(
-    env: EnvLike,
+    env: EnvLike | None = None,
     tasks: TasksLike = (),
     *,
     steps: int,
@@ -274,6 +350,8 @@ def train(
     settings: SettingsLike = None,
     encoder: EncoderLike | str | None = None,
     optimizer: optax.GradientTransformation | None = None,
+    encoder_from: str | os.PathLike[str] | None = None,
+    data: DataLike | None = None,
     host: str = TRAINING_HOST,
     out: str | os.PathLike[str] | None = None,
     registry: Registry | None = None,
@@ -293,6 +371,9 @@ def train(
             to an NNX module. It maps a batch of observations to ``[B, K]`` features, or to those and a dict of
             named activations.
         optimizer: an optax one, for ``{"encoder": ..., "tasks": {label: ...}}``.
+        encoder_from: the folder of a run whose encoder this one starts from, architecture and weights alike.
+        data: a dataset to learn from, in any form that ``load_dataset`` takes. The env is then played only in
+            evaluations, and may be left out if the dataset names it.
         host: the name of the algorithm's host.
         out: a folder for the log and checkpoints. The same call on the same folder resumes, and more
             ``steps`` extend the run. Without it nothing is saved.
@@ -303,6 +384,20 @@ def train(
     """
     with busy(progress, "setting up"):
         trainer = Trainer(
-            env, tasks, main=main, settings=settings, encoder=encoder, optimizer=optimizer, host=host, registry=registry
+            env,
+            tasks,
+            main=main,
+            settings=settings,
+            encoder=encoder,
+            optimizer=optimizer,
+            encoder_from=encoder_from,
+            data=data,
+            host=host,
+            registry=registry,
         )
     return trainer.run(steps, seed=seed, out=out, progress=progress, callback=callback, tensorboard=tensorboard)
+
+
+def pretrain(env: EnvLike | None = None, tasks: TasksLike = (), *, steps: int, **options: Any) -> TrainResult:
+    """Train an encoder with tasks alone, on random play or on ``data``. The options are those of ``train``."""
+    return train(env, tasks, steps=steps, host=PRETRAINING_HOST, **options)

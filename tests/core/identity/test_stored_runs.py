@@ -140,9 +140,9 @@ def test_a_run_keeps_its_defaults_and_says_so(change_a_default, caplog):
     for steps in (120, 160):
         resumed = train(CHAIN, "random_cumulants", steps=steps, settings=TINY, out="run")
     jax.tree.map(np.testing.assert_array_equal, whole.params, resumed.params)
-    assert "random_cumulants.heads=10 (now 3), learning_rate=0.0005 (now 0.01)" in caplog.text
+    assert "random_cumulants.heads=100 (now 3), learning_rate=0.0005 (now 0.01)" in caplog.text
     # To ask for the new default is to ask for another run.
-    with pytest.raises(UsageError, match="heads is '10' there, and '3' here"):
+    with pytest.raises(UsageError, match="heads is '100' there, and '3' here"):
         train(CHAIN, "random_cumulants(heads=3)", steps=200, settings=TINY, out="run")
 
 

@@ -1,0 +1,104 @@
+"""A dataset in replay's place: fitted to an env, and read by the same rules."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from auxtasks import UsageError
+from auxtasks.identity.digests import digest
+from auxtasks_hosts.data.columns import pieces, require_room, require_whole_numbers
+from auxtasks_hosts.data.dataset import Dataset, blaming
+from auxtasks_hosts.data.replay import DeviceStorage, ReplayBuffer, Sequences, Steps
+from auxtasks_hosts.envs.base import Environment
+
+
+class FixedBuffer(ReplayBuffer):
+    """A ring of one env that is full from the start, and is never written to."""
+
+    @property
+    def slots(self) -> int:
+        return self.size
+
+    def choose(self, written: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+        return super().choose(np.asarray(self.size), uniforms)
+
+
+class FixedReplay:
+    """A dataset's steps, as frames and actions of an env. They stay in main memory."""
+
+    def __init__(self, dataset: Dataset, env: Environment, depth: int) -> None:
+        self.dataset = dataset
+        self.buffer = FixedBuffer(len(dataset), 1, depth)
+        columns = dataset.columns
+        with blaming(dataset.name):
+            last_action = env.first_action + env.num_actions - 1
+            why = f"{env.name} has the actions {env.first_action} to {last_action}"
+            require_whole_numbers("actions", columns.actions, env.first_action, last_action, why)
+            before = _frames("observations", columns.observations, env)
+            after = _frames("next_observations", columns.next_observations, env)
+        steps = Steps(
+            columns.actions - env.first_action, columns.rewards, columns.terminals, _ages(dataset.ends), after
+        )
+        self._storage = DeviceStorage(steps, before)
+
+    def read(self, chosen: np.ndarray, length: int) -> Sequences:
+        return self.buffer.read(self._storage, chosen, length)
+
+    def sample(self, seeds: np.random.SeedSequence, rows: int) -> Sequences:
+        return self.read(self.buffer.choose(np.zeros(()), np.random.default_rng(seeds).random(rows)), 1)
+
+    @functools.cached_property
+    def description(self) -> dict[str, Any]:
+        """Its part of a run's identity, which does not depend on the file's name or format."""
+        columns = (*self._storage.steps, self._storage.before)
+        content = digest(*(column[piece] for column in columns for piece in pieces(column)))
+        return {"transitions": len(self.dataset), "content": content}
+
+
+def _ages(ends: np.ndarray) -> np.ndarray:
+    """For each step, the steps since its episode began."""
+    rows = np.arange(len(ends), dtype=np.int32)
+    begins = np.r_[True, ends[:-1]]
+    return rows - np.maximum.accumulate(np.where(begins, rows, 0))
+
+
+def _frames(key: str, obs: np.ndarray, env: Environment) -> np.ndarray:
+    space = env.observation_space
+    if obs.size == len(obs) and env.frame_shape in ((), (1,)):
+        obs = obs.reshape(len(obs), *env.frame_shape)
+    if obs.shape[1:] == _shape_of_discrete_values(space):
+        obs = _flattened(key, obs, env)
+    if obs.shape[1:] != env.frame_shape:
+        gives = "is a state's number" if isinstance(space, spaces.Discrete) else f"has shape {env.frame_shape}"
+        raise UsageError(
+            f"each row of {key} has shape {obs.shape[1:]}, but an observation of {env.name} {gives}. "
+            "Check the env and its --distractors."
+        )
+    if isinstance(space, spaces.Discrete):
+        first, last = int(space.start), int(space.start) + int(space.n) - 1
+        require_whole_numbers(key, obs, first, last, f"{env.name} has the states {first} to {last}")
+        return env.to_frames(obs.astype(np.int64))
+    if obs.dtype != env.frame_dtype:
+        if env.frame_dtype == np.uint8:
+            require_whole_numbers(key, obs, 0, 255, f"{env.name} shows whole numbers from 0 to 255")
+        require_room(f"converting {key}", obs.size * np.dtype(env.frame_dtype).itemsize)
+    return obs.astype(env.frame_dtype, copy=False)
+
+
+def _shape_of_discrete_values(space: spaces.Space) -> tuple[int, ...] | None:
+    """The shape of an observation that is several discrete values, as Blackjack's is. None for any other."""
+    if isinstance(space, spaces.Tuple) and all(isinstance(part, spaces.Discrete) for part in space):
+        return (len(space),)
+    return space.shape if isinstance(space, spaces.MultiDiscrete) else None
+
+
+def _flattened(key: str, obs: np.ndarray, env: Environment) -> np.ndarray:
+    """Rows that each hold a few discrete values, as one-hot vectors side by side."""
+    space = env.observation_space
+    rows = obs.astype(np.int64)
+    for number, row in enumerate(rows):
+        if not (space.contains(row) and np.array_equal(row, obs[number])):
+            raise UsageError(f"{key} holds {obs[number]} in row {number:,}, but {env.name} observes {space}")
+    return np.array([spaces.flatten(space, row) for row in rows])

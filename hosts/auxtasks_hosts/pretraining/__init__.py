@@ -1,0 +1,1 @@
+"""Train an encoder with tasks alone, on random play."""
