@@ -57,6 +57,7 @@ class Environment(abc.ABC):
         first_action: what the env calls action 0.
         mdp: the finite MDP whose states its frames are, if there is one.
         bytes_per_copy: the main memory that one running copy takes at least, where that is known.
+        masks_actions: whether its frames say which actions may be taken.
     """
 
     name: str
@@ -66,6 +67,7 @@ class Environment(abc.ABC):
     frame_dtype: Any
     mdp: MDP | None = None
     bytes_per_copy = 0
+    masks_actions = False
 
     @abc.abstractmethod
     def render(self, frames: Array) -> Array:
@@ -90,6 +92,10 @@ class Environment(abc.ABC):
     def details(self) -> dict[str, Any]:
         """What decides its behaviour, beside its name and the agent's settings."""
         return {}
+
+    def action_mask(self, frames: Any) -> Any:
+        """``[..., A]`` booleans for ``[..., *frame_shape]`` frames, in NumPy or JAX. None if no action is masked."""
+        return None
 
     def to_frames(self, obs: Any) -> np.ndarray:
         """Observations, as the env's own interface gives them, as frames."""
@@ -173,6 +179,10 @@ class Episodes(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def save(self) -> dict[str, np.ndarray] | None:
+        """Plain arrays from which ``PythonEnv.resume`` can go on exactly, or None if it cannot."""
+        return None
+
     def picture(self, frame: np.ndarray) -> np.ndarray:
         """The first copy as RGB bytes, given the frame at which it has just arrived."""
         return self.kind.picture(frame)
@@ -200,6 +210,10 @@ class PythonEnv(Environment):
     @abc.abstractmethod
     def start(self, seeds: Sequence[int]) -> Episodes:
         """One copy a seed."""
+
+    def resume(self, saved: dict[str, np.ndarray]) -> Episodes | None:
+        """The copies as they were at ``Episodes.save``, or None if they do not come out the same."""
+        return None
 
     def inspect(self) -> Inspection:
         """What ``inspect_code`` finds in whatever of the env is the user's own."""

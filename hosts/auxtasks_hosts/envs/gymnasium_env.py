@@ -20,9 +20,11 @@ from auxtasks_hosts.envs.spaces import EnvWithSpaces
 
 
 class GymnasiumEnv(EnvWithSpaces, PythonEnv):
-    def __init__(self, source: str | EnvSpec | Callable[[], Any], settings: EnvSettings) -> None:
+    def __init__(
+        self, source: str | EnvSpec | Callable[[], Any], settings: EnvSettings, name: str | None = None
+    ) -> None:
         self._source, self._time_limit = source, settings.time_limit or None
-        self.name = env_id = _name_of(source)
+        self.name = env_id = name or _name_of(source)
         try:
             with contextlib.closing(self.make()) as env:
                 space, actions = env.observation_space, env.action_space

@@ -23,6 +23,8 @@ from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop
 
 _MOST_EVALUATION_ENVS = 32
 _PIECE_BYTES = 1 << 26
+_EPISODES = "episodes/"
+_ACTOR = "actor/"
 
 
 class PythonLoop(Loop[PythonEnv]):
@@ -98,9 +100,14 @@ class PythonLoop(Loop[PythonEnv]):
     def begin(self, seed: int, state: LearnerState, vector_step: int = 0, saved: Arrays | None = None) -> None:
         self.seed, self.state, self.vector_step = seed, state, vector_step
         self._storage = NumpyStorage(self.buffer, self.env)
-        # These envs cannot be saved. After a resume their episodes start afresh, and replay sees a cut.
-        self._episodes = self.env.start(env_seeds(derive(seed, Stream.ENVS, vector_step), self.settings.num_envs))
-        self.actor = Actor.starting(self.env.first_stack(self._episodes.first, self.buffer.depth))
+        of_episodes = _under(_EPISODES, saved or {})
+        if of_episodes and (resumed := self.env.resume(of_episodes)):
+            self._episodes = resumed
+            self.actor = Actor(**_under(_ACTOR, saved or {}))
+        else:
+            # If this is a resume, the episodes start afresh, and replay sees a cut.
+            self._episodes = self.env.start(env_seeds(derive(seed, Stream.ENVS, vector_step), self.settings.num_envs))
+            self.actor = Actor.starting(self.env.first_stack(self._episodes.first, self.buffer.depth))
         if saved is not None:
             self._restore(saved)
 
@@ -145,6 +152,9 @@ class PythonLoop(Loop[PythonEnv]):
                 saved[f"{name}/{start}"] = column[start : min(start + piece, self.step)]
         if firsts := self._storage.firsts:
             saved |= {"first_slots": np.array(list(firsts)), "first_frames": np.stack(list(firsts.values()))}
+        if of_episodes := self._episodes.save():
+            saved |= {_EPISODES + name: array for name, array in of_episodes.items()}
+            saved |= {_ACTOR + name: array for name, array in self.actor._asdict().items()}
         return saved | {"ended_score": self.actor.ended_score, "ended_count": self.actor.ended_count}
 
     def _restore(self, saved: Arrays) -> None:
@@ -159,3 +169,7 @@ class PythonLoop(Loop[PythonEnv]):
     def end(self) -> None:
         self._episodes.close()
         del self._episodes, self._storage
+
+
+def _under(prefix: str, saved: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in saved.items() if name.startswith(prefix)}
