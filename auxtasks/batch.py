@@ -17,6 +17,7 @@ class Future:
     Step i takes ``action[:, i]``, earns ``reward[:, i]`` and arrives at ``obs[:, i]``, so ``obs[:, 0]``
     is the row's ``next_obs``. ``valid`` is 1 until the episode ends, for any reason, or the data does.
     ``continues`` is 0 only where a step terminates. Invalid steps hold finite filler.
+    ``action_mask`` says which actions are allowed at ``obs``, if the env masks any.
     """
 
     action: Array
@@ -24,6 +25,7 @@ class Future:
     reward: Array
     continues: Array
     valid: Array
+    action_mask: Array | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -40,6 +42,8 @@ class Batch:
         any_action_weight: ``[B]``, ``weight`` without the policy's factor, where the batch lists
             every action. It lets a head follow a policy of its own with no importance ratios.
         cumulant: ``[B, M]``, set by a caller who dictates the cumulants of a ``ValueTask``.
+        action_mask, next_action_mask: ``[B, A]`` booleans, the actions that are allowed at ``obs`` and at
+            ``next_obs``. None if all are.
         extras: any further ``[B, ...]`` columns by name, such as the returns that an algorithm has computed.
     """
 
@@ -52,6 +56,8 @@ class Batch:
     future: Future | None = None
     any_action_weight: Array | None = None
     cumulant: Array | None = None
+    action_mask: Array | None = None
+    next_action_mask: Array | None = None
     extras: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -76,8 +82,15 @@ class Batch:
         """``future``; or at a horizon of 1, where there is none, each row's own step in the same form."""
         if self.future is not None:
             return self.future
-        columns = {"action": self.action, "obs": self.next_obs, "reward": self.reward, "continues": self.continues}
-        return Future(valid=jnp.ones_like(self.continues)[:, None], **{name: x[:, None] for name, x in columns.items()})
+        own_step = Future(
+            action=self.action,
+            obs=self.next_obs,
+            reward=self.reward,
+            continues=self.continues,
+            valid=jnp.ones_like(self.continues),
+            action_mask=self.next_action_mask,
+        )
+        return jax.tree.map(lambda column: column[:, None], own_step)
 
     def within(self, horizon: int) -> Batch:
         """This batch as a task with the given horizon sees it, whatever other tasks asked for."""
@@ -95,4 +108,6 @@ class Batch:
             continues=step.continues,
             next_obs=step.obs,
             weight=self.weight,
+            action_mask=None if self.future.action_mask is None else self.future.action_mask[:, i - 1],
+            next_action_mask=step.action_mask,
         )

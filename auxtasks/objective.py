@@ -17,6 +17,7 @@ from auxtasks import balance
 from auxtasks.batch import Batch
 from auxtasks.composition import Tasks, TasksLike
 from auxtasks.errors import UsageError, require_count
+from auxtasks.masks import greedy_policy, within_mask
 from auxtasks.registry import Registry, resolve
 from auxtasks.spec import Spec
 from auxtasks.spelling import require_no_misspelt_method
@@ -141,12 +142,12 @@ class Objective:
         with naming_task(self.main, self.terms[self.main]):
             return task.action_values(main_params, features)
 
-    def _learned_policy(self, params: PyTree, features: Array, values: Array) -> Array:
+    def _learned_policy(self, params: PyTree, features: Array, values: Array, mask: Array | None) -> Array:
         """``[B, A]``: the main task's own action probabilities, or else the greedy policy of its ``values``."""
         assert self.main is not None
         if actor := getattr(self.terms[self.main].task, "action_probabilities", None):
-            return stop_gradient(actor(params["tasks"][self.main], features))
-        return jax.nn.one_hot(values.argmax(axis=-1), self.spec.num_actions, dtype=values.dtype)
+            return within_mask(stop_gradient(actor(params["tasks"][self.main], features)), mask)
+        return greedy_policy(values, mask)
 
     def steps(
         self,
@@ -163,30 +164,39 @@ class Objective:
         target = stop_gradient(params if target_params is None else target_params)
 
         # Eager, because a feature cached on first use inside a task's own scan would leak a tracer.
-        def at(obs: Array) -> At:
+        def at(obs: Array, mask: Array | None) -> At:
             features, layers = self.activations(params["encoder"], obs)
             lagged = stop_gradient(features) if target_params is None else self.encode(target["encoder"], obs)
             if self.main is None:
                 policy, values = stop_gradient(self._policy.at(obs, features))
+                policy = within_mask(policy, mask)
             else:
                 values = stop_gradient(self.main_values(params, features))
-                policy = self._learned_policy(params, features, values)
+                policy = self._learned_policy(params, features, values, mask)
             return At(
-                obs=obs, features=features, target_features=lagged, layers=layers, policy=policy, main_values=values
+                obs=obs,
+                features=features,
+                target_features=lagged,
+                layers=layers,
+                policy=policy,
+                main_values=values,
+                action_mask=mask,
             )
 
         def target_policy(at: At) -> Array:
             if self.main is None:
                 return at.policy
-            return self._learned_policy(target, at.target_features, self.main_values(target, at.target_features))
+            values = self.main_values(target, at.target_features)
+            return self._learned_policy(target, at.target_features, values, at.action_mask)
 
         path = [batch, *(batch.later(i) for i in range(1, self.spec.n_step))]
-        ends = [at(batch.obs), *(at(transition.next_obs) for transition in path)]
+        ends = [at(batch.obs, batch.action_mask), *(at(each.next_obs, each.next_action_mask) for each in path)]
         valid, end = [], ends[1]
         if batch.future is not None and self.spec.n_step > 1:
             valid = list(batch.future.valid[:, 1 : self.spec.n_step].T)
             last = sum(valid, jnp.zeros_like(valid[0])).astype(int)
-            end = at(batch.future.obs[jnp.arange(len(last)), last])
+            arrivals = (batch.future.obs, batch.future.action_mask)
+            end = at(*jax.tree.map(lambda column: column[jnp.arange(len(last)), last], arrivals))
 
         steps = {}
         for label, term in self.terms.items():

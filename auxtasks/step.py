@@ -5,9 +5,11 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping
 
+import jax.numpy as jnp
 from jax import Array
 
 from auxtasks.batch import Batch
+from auxtasks.masks import greedy_policy, within_mask
 from auxtasks.spec import Spec
 from auxtasks.task import PyTree
 
@@ -23,6 +25,7 @@ class At:
         layers: the online encoder's named activations.
         policy: ``[B, A]``, the main policy's probabilities.
         main_values: ``[B, A]``, the main action values, with no gradient.
+        action_mask: ``[B, A]`` booleans, the actions that the env allows here. None if all are.
     """
 
     obs: Array
@@ -31,6 +34,16 @@ class At:
     layers: Mapping[str, Array]
     policy: Array
     main_values: Array
+    action_mask: Array | None = None
+
+    def greedy(self, values: Array) -> Array:
+        """``[B, ..., A]``: the policy that takes the allowed action of the highest of such ``values``."""
+        return greedy_policy(values, self.action_mask)
+
+    @property
+    def uniform_policy(self) -> Array:
+        """``[B, A]``: equal probabilities for the allowed actions."""
+        return within_mask(jnp.full_like(self.policy, 1 / self.policy.shape[-1]), self.action_mask)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

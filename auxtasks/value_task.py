@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from auxtasks.errors import Unsupported, UsageError, require_count, require_discount
+from auxtasks.masks import within_mask
 from auxtasks.spec import Spec
 from auxtasks.step import At, Step
 from auxtasks.task import AuxTask, PyTree
@@ -175,4 +176,4 @@ class ValueTask(AuxTask):
                 f"policy must have shape [B, M or 1, A] = [{rows}, {self.heads} or 1, {actions}], not "
                 f"{policy.shape}. For one policy shared by all heads, return x[:, None]"
             )
-        return jnp.broadcast_to(policy, (rows, *policy.shape[1:]))
+        return within_mask(jnp.broadcast_to(policy, (rows, *policy.shape[1:])), at.action_mask)

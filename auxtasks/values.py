@@ -53,7 +53,7 @@ class ActionValues:
 
     def greedy(self, predictions: Array, at: At) -> Array:
         """The policy under which each head takes its own best action."""
-        return jax.nn.one_hot(predictions.argmax(axis=-1), predictions.shape[-1], dtype=predictions.dtype)
+        return at.greedy(predictions)
 
     def row_weight(self, batch: Batch, policy: Array) -> Array:
         """``[B, M or 1]``: how much each row counts for each head, given the heads' policy at its start."""

@@ -129,7 +129,7 @@ class PQN(Algorithm[Settings]):
             reward=by_time(batch.reward),
             discount=by_time(settings.discount * batch.continues),
             # At a time limit, next_obs is the episode's true last observation and not the next one's first.
-            next_value=by_time(self.action_values(params, batch.next_obs).max(axis=-1)),
+            next_value=by_time(self.action_values(params, batch.next_obs, batch.next_action_mask).max(axis=-1)),
             trace=by_time(settings.trace * batch.extras["followed"]),
         )
         return dataclasses.replace(batch, extras=batch.extras | {"lambda_return": returns.ravel()})

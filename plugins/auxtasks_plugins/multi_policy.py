@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 from jax import Array
 
@@ -32,12 +31,8 @@ class MultiPolicy(ValueTask):
     def policy(self, step: Step, at: At) -> Array:
         choices = np.linspace(0, 1, self.heads) if self.epsilons is None else np.asarray(self.epsilons)
         epsilon = choices[self.spread(len(choices), self.heads)].astype(step.spec.dtype)[None, :, None]
-        actions = step.spec.num_actions
-        if self.control:
-            greedy = super().policy(step, at)
-        else:
-            greedy = jax.nn.one_hot(at.main_values.argmax(axis=-1), actions, dtype=step.spec.dtype)[:, None]
-        return greedy * (1 - epsilon) + epsilon / actions
+        greedy = super().policy(step, at) if self.control else at.greedy(at.main_values)[:, None]
+        return greedy * (1 - epsilon) + epsilon * at.uniform_policy[:, None]
 
     def action_values(self, params: PyTree, features: Array) -> Array:
         return self.predict(params, features)[:, 0]

@@ -49,4 +49,4 @@ class ProtoValue(ValueTask):
     def policy(self, step: Step, at: At) -> Array:
         if self.control:
             return super().policy(step, at)
-        return jnp.full_like(at.policy, 1 / step.spec.num_actions)[:, None]
+        return at.uniform_policy[:, None]

@@ -17,12 +17,15 @@ def as_batch(env: Environment, settings: EnvSettings, sequences: Sequences) -> B
         reward = jnp.clip(reward, -1, 1)
     if settings.sparse_rewards:
         reward = jnp.maximum(reward, 0)
+    # The mask of an observation is in its newest frame.
+    masks = env.action_mask(sequences.frames[:, settings.frame_stack - 1 :])
     future = Future(
         action=sequences.action,
         obs=jnp.stack(obs[1:], axis=1),
         reward=reward,
         continues=1 - sequences.terminated.astype(jnp.float32),
         valid=sequences.valid.astype(jnp.float32),
+        action_mask=None if masks is None else masks[:, 1:],
     )
     return Batch(
         obs=obs[0],
@@ -32,5 +35,7 @@ def as_batch(env: Environment, settings: EnvSettings, sequences: Sequences) -> B
         next_obs=obs[1],
         weight=jnp.full(rows, 1 / rows, jnp.float32),
         future=future if length > 1 else None,
+        action_mask=None if masks is None else masks[:, 0],
+        next_action_mask=None if masks is None else masks[:, 1],
         extras={} if sequences.followed is None else {"followed": sequences.followed.astype(jnp.float32)},
     )

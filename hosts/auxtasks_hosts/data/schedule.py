@@ -65,7 +65,7 @@ class Stretch(NamedTuple):
 
     Attributes:
         slot: ``[T]``, where the step is stored.
-        random_action: ``[T, N]``, an action to take, or -1 to take the agent's own.
+        random_action: ``[T, N]``, the draw of a random action, or -1 to take the agent's own.
         updates: ``[T + 1]``. Vector step t runs the updates from ``updates[t]`` up to ``updates[t + 1]``.
         sync: ``[T]``, 1 where the target network is copied.
         chosen: ``[updates, 2, B]``, each update's transitions, as ``ReplayBuffer.choose`` gives them.
@@ -86,9 +86,9 @@ class Schedule:
     """
 
     def __init__(
-        self, rule: UpdateRule, buffer: ReplayBuffer, epsilon: Callable[[Any], Any], num_actions: int, longest: int
+        self, rule: UpdateRule, buffer: ReplayBuffer, epsilon: Callable[[Any], Any], draw_range: int, longest: int
     ) -> None:
-        self._rule, self._buffer, self._epsilon, self._num_actions = rule, buffer, epsilon, num_actions
+        self._rule, self._buffer, self._epsilon, self._draw_range = rule, buffer, epsilon, draw_range
         updates_per_vector_step = buffer.num_envs / rule.update_every
         draws_per_vector_step = updates_per_vector_step * rule.batch_size + buffer.num_envs
         self.longest_stretch = int(np.clip(_MOST_DRAWS_IN_A_STRETCH // draws_per_vector_step, 1, longest))
@@ -117,7 +117,7 @@ class Schedule:
         syncs = steps // rule.target_every if rule.target_every else np.zeros_like(steps)
         stretch = Stretch(
             slot=self._buffer.slot_of(vector_steps[:-1]),
-            random_action=np.where(explores, draws[:, 1] * self._num_actions, -1),
+            random_action=np.where(explores, draws[:, 1] * self._draw_range, -1),
             updates=updates - updates[0],
             sync=np.diff(syncs) > 0,
             chosen=self._buffer.choose(written, samples),

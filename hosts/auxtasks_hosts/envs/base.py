@@ -205,7 +205,14 @@ class _Stepped(Episodes):
 
 
 class PythonEnv(Environment):
-    """An env that Python steps."""
+    """An env that Python steps.
+
+    Attributes:
+        allows_many_copies: whether it is known to run beside other copies of itself. A simulator may not, so
+            otherwise a run with one env never has two alive.
+    """
+
+    allows_many_copies = False
 
     @abc.abstractmethod
     def start(self, seeds: Sequence[int]) -> Episodes:

@@ -122,9 +122,9 @@ class Algorithm(abc.ABC, Generic[S]):
         """The batch that ``update`` is given. Put anything that the main task needs in its ``extras``."""
         return batch
 
-    def act(self, params: PyTree, obs: Array, key: Array) -> Array:
-        """``[N]``: the actions to take in training, where they are not random."""
-        return self.greedy(params, obs)
+    def act(self, params: PyTree, obs: Array, key: Array, mask: Array | None) -> Array:
+        """``[N]``: the actions to take in training, where they are not random. Any ``mask`` holds those allowed."""
+        return self.greedy(params, obs, mask)
 
     def epsilon(self, steps: Any) -> Any:
         """The rate of uniformly random actions, after each of these numbers of agent steps."""
@@ -136,13 +136,14 @@ class Algorithm(abc.ABC, Generic[S]):
 
     # What a subclass may call.
 
-    def action_values(self, params: PyTree, obs: Array) -> Array:
-        """``[N, A]``: the main task's."""
-        return self.objective.main_values(params, self.objective.encode(params["encoder"], obs))
+    def action_values(self, params: PyTree, obs: Array, mask: Array | None = None) -> Array:
+        """``[N, A]``: the main task's, with minus infinity for the actions that a ``mask`` forbids."""
+        values = self.objective.main_values(params, self.objective.encode(params["encoder"], obs))
+        return values if mask is None else jnp.where(mask, values, -jnp.inf)
 
-    def greedy(self, params: PyTree, obs: Array) -> Array:
+    def greedy(self, params: PyTree, obs: Array, mask: Array | None = None) -> Array:
         """``[N]``: the actions of the highest value, which are also those of an evaluation."""
-        return self.action_values(params, obs).argmax(axis=-1).astype(jnp.int32)
+        return self.action_values(params, obs, mask).argmax(axis=-1).astype(jnp.int32)
 
     def gradient_step(self, state: LearnerState, batch: Batch) -> LearnerState:
         """One step of the optimiser on the sum of the tasks' losses."""

@@ -15,6 +15,8 @@ from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.data.replay import DeviceStorage, Sequences
 from auxtasks_hosts.data.schedule import Stretch
 from auxtasks_hosts.envs.base import JaxEnv, push
+from auxtasks_hosts.envs.finite_results import require_finite
+from auxtasks_hosts.envs.random_actions import draw_range, exploring
 from auxtasks_hosts.progress import busy
 from auxtasks_hosts.seeds import Stream, as_key, derive, key_data
 from auxtasks_hosts.training.algorithm import LearnerState
@@ -60,7 +62,7 @@ class CompiledLoop(Loop[JaxEnv]):
         def vector_step(t: Array, carry: _Carry) -> _Carry:
             state, actor, envs, storage = carry
             own_actions = self._act(state.params, actor.stack, acting_key, vector_steps[t])
-            actions = jnp.where(stretch.random_action[t] < 0, own_actions, stretch.random_action[t])
+            actions = exploring(self.env, stretch.random_action[t], actor.stack, own_actions)
             envs, result = self.env.step(env_keys[t], envs, actions)
             next_actor, steps = actor.after(actions, result)
             storage = storage.written(stretch.slot[t], steps, actor.stack[:, -1])
@@ -113,7 +115,15 @@ class CompiledLoop(Loop[JaxEnv]):
 
     def evaluate(self, params: PyTree, seeds: np.random.SeedSequence, episodes: int, progress: bool) -> np.ndarray:
         with busy(progress, "evaluating"):
-            return np.asarray(self._evaluate(params, key_data(seeds), np.zeros(episodes, np.float32)), float)
+            returns = np.asarray(self._evaluate(params, key_data(seeds), np.zeros(episodes, np.float32)), float)
+        require_finite(self.env, "in an evaluation", {"a reward or an observation": returns})
+        return returns
+
+    def require_sound_data(self) -> None:
+        storage = self._storage
+        frames = (storage.steps.frame, storage.before, self.actor.stack)
+        rewards = (storage.steps.reward, self.actor.score, self.actor.ended_score)
+        require_finite(self.env, f"by step {self.step:,}", {"an observation": frames, "a reward": rewards})
 
     def save(self) -> Arrays:
         return to_arrays((self.actor, self._envs, self._storage))
@@ -141,11 +151,13 @@ class CompiledLoop(Loop[JaxEnv]):
             if self.settings.eval_epsilon:
                 chance_key, action_key = jax.random.split(jax.random.fold_in(exploration_key, t))
                 explores = jax.random.uniform(chance_key, (episodes,)) < self.settings.eval_epsilon
-                random = jax.random.randint(action_key, (episodes,), 0, self.env.num_actions, actions.dtype)
-                actions = jnp.where(explores, random, actions)
+                draws = jax.random.randint(action_key, (episodes,), 0, draw_range(self.env), jnp.int32)
+                actions = exploring(self.env, jnp.where(explores, draws, -1), stack, actions)
             envs, result = self.env.step(keys, envs, actions)
             stack = push(stack, result.current, result.ended)
-            return t + 1, playing & ~result.ended, returns + playing * result.reward, envs, stack
+            # A NaN observation would only turn the action to 0, so it is made to show in the return.
+            reward = jnp.where(jnp.isfinite(result.frame).reshape(episodes, -1).all(axis=1), result.reward, jnp.nan)
+            return t + 1, playing & ~result.ended, returns + jnp.where(playing, reward, 0), envs, stack
 
         envs, frames = self.env.reset(jax.random.split(reset_key, episodes))
         start = (0, jnp.ones(episodes, bool), returns, envs, self.env.first_stack(frames, self.buffer.depth))

@@ -14,6 +14,7 @@ from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.data.replay import Sequences, Steps
 from auxtasks_hosts.data.schedule import Schedule
 from auxtasks_hosts.envs.base import Environment, StepResult, push
+from auxtasks_hosts.envs.random_actions import draw_range
 from auxtasks_hosts.seeds import as_key
 from auxtasks_hosts.training.algorithm import Algorithm, LearnerState
 from auxtasks_hosts.training.settings import TrainingSettings
@@ -73,7 +74,7 @@ class Loop(abc.ABC, Generic[E]):
         self.algorithm = algorithm
         self.settings: TrainingSettings = algorithm.settings
         self.buffer = algorithm.buffer
-        self.schedule = Schedule(algorithm.rule, self.buffer, algorithm.epsilon, env.num_actions, self.longest_stretch)
+        self.schedule = Schedule(algorithm.rule, self.buffer, algorithm.epsilon, draw_range(env), self.longest_stretch)
         self._compile(compiler)
 
     @property
@@ -89,11 +90,16 @@ class Loop(abc.ABC, Generic[E]):
         """The farthest vector step to which the next ``advance`` should run."""
         return self.vector_step + self.schedule.longest_stretch
 
+    def require_sound_data(self) -> None:
+        """Raise if the env has given a NaN or an infinity. A Python env's results are checked as they arrive."""
+        return
+
     def _act(self, params: PyTree, stacks: Array, key: Array, vector_step: Array) -> Array:
-        return self.algorithm.act(params, self.env.observe(stacks), jax.random.fold_in(as_key(key), vector_step))
+        key = jax.random.fold_in(as_key(key), vector_step)
+        return self.algorithm.act(params, self.env.observe(stacks), key, self.env.action_mask(stacks[:, -1]))
 
     def _greedy(self, params: PyTree, stacks: Array) -> Array:
-        return self.algorithm.greedy(params, self.env.observe(stacks))
+        return self.algorithm.greedy(params, self.env.observe(stacks), self.env.action_mask(stacks[:, -1]))
 
     def _sync_if_due(self, state: LearnerState, due: Array) -> LearnerState:
         if not self.algorithm.rule.target_every:

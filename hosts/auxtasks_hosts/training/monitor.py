@@ -119,6 +119,9 @@ class Monitor:
         """Raise if the run has turned NaN since the last check, and otherwise remember its state as sound."""
         state, finite = self._snapshot(self._loop.state)
         failed = [label for label, bad in zip(self._terms, np.asarray(state.failed), strict=True) if bad]
+        # A NaN reward stays in its env's score, even if no update has met it yet.
+        if failed or not finite or not np.isfinite(self._loop.actor.score).all():
+            self._loop.require_sound_data()
         if failed or not finite:
             raise NonFiniteLoss(self._culprit(failed), f"by step {self._loop.step:,}")
         self._sound = state

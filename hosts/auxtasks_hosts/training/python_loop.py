@@ -16,7 +16,8 @@ from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.cpu.allocator import keeping_freed_memory
 from auxtasks_hosts.cpu.packing import Packed, Packing
 from auxtasks_hosts.data.replay import NumpyStorage, Sequences
-from auxtasks_hosts.envs.base import PythonEnv, push
+from auxtasks_hosts.envs.base import Episodes, PythonEnv, push
+from auxtasks_hosts.envs.random_actions import draw_range, drawn_actions, exploring
 from auxtasks_hosts.seeds import Stream, derive, env_seeds, key_data
 from auxtasks_hosts.training.algorithm import LearnerState
 from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop
@@ -30,6 +31,9 @@ _ACTOR = "actor/"
 class PythonLoop(Loop[PythonEnv]):
     longest_stretch = 256
     frames_per_slot = 1
+    # An evaluation may have to close the envs. Until they are made again, ``_paused`` is what they saved.
+    _episodes: Episodes | None = None
+    _paused: Arrays
 
     def _compile(self, compiler: Compiler) -> None:
         algorithm = self.algorithm
@@ -58,6 +62,7 @@ class PythonLoop(Loop[PythonEnv]):
     @keeping_freed_memory()
     def advance(self, stop: int) -> None:
         """The training loop itself."""
+        episodes = self._episodes or self._start_episodes()
         stretch = self.schedule.stretch(self.seed, self.vector_step, stop)
         state = self._pack(self.state)
         clocks = self._clocks(stop)
@@ -66,7 +71,7 @@ class PythonLoop(Loop[PythonEnv]):
         # An update that reads nothing of the newest step gives the same result if it runs while the envs take it.
         can_run_early = (stretch.chosen[:, 1].min(axis=1) >= self.algorithm.objective.horizon).tolist()
         own_actions = None
-        for t, actions in enumerate(stretch.random_action):
+        for t, draws in enumerate(stretch.random_action):
             stack = self.actor.stack
             update = updates[t]
             if own_actions is None and not all_random[t]:
@@ -74,10 +79,12 @@ class PythonLoop(Loop[PythonEnv]):
             while self._overlaps and update < updates[t + 1] and can_run_early[update]:
                 state = self._update(state, self.read(stretch.chosen[update]))
                 update += 1
-            if not all_random[t]:
-                actions = np.where(actions < 0, np.asarray(own_actions), actions)
+            if all_random[t]:
+                actions = drawn_actions(self.env, draws, stack)
+            else:
+                actions = exploring(self.env, draws, stack, np.asarray(own_actions))
 
-            self.actor, steps = self.actor.after(actions, self._episodes.step(actions))
+            self.actor, steps = self.actor.after(actions, episodes.step(actions))
             self._storage.write(slots[t], steps, stack[:, -1])
 
             own_actions = None
@@ -100,22 +107,37 @@ class PythonLoop(Loop[PythonEnv]):
     def begin(self, seed: int, state: LearnerState, vector_step: int = 0, saved: Arrays | None = None) -> None:
         self.seed, self.state, self.vector_step = seed, state, vector_step
         self._storage = NumpyStorage(self.buffer, self.env)
-        of_episodes = _under(_EPISODES, saved or {})
-        if of_episodes and (resumed := self.env.resume(of_episodes)):
-            self._episodes = resumed
-            self.actor = Actor(**_under(_ACTOR, saved or {}))
-        else:
-            # If this is a resume, the episodes start afresh, and replay sees a cut.
-            self._episodes = self.env.start(env_seeds(derive(seed, Stream.ENVS, vector_step), self.settings.num_envs))
-            self.actor = Actor.starting(self.env.first_stack(self._episodes.first, self.buffer.depth))
+        blank_frames = np.zeros((self.settings.num_envs, *self.env.frame_shape), self.env.frame_dtype)
+        self.actor = Actor.starting(self.env.first_stack(blank_frames, self.buffer.depth))
+        self._paused = {}
         if saved is not None:
             self._restore(saved)
+        self._start_episodes()
+
+    def _start_episodes(self) -> Episodes:
+        """Go on with any paused episodes. If that cannot be done exactly, start new ones, and replay sees a cut."""
+        self._episodes = self.env.resume(self._paused) if self._paused else None
+        if self._episodes is None:
+            seeds = env_seeds(derive(self.seed, Stream.ENVS, self.vector_step), self.settings.num_envs)
+            self._episodes = self.env.start(seeds)
+            fresh = Actor.starting(self.env.first_stack(self._episodes.first, self.buffer.depth))
+            self.actor = fresh._replace(ended_score=self.actor.ended_score, ended_count=self.actor.ended_count)
+        return self._episodes
+
+    def _pause_episodes(self) -> None:
+        if self._episodes:
+            self._paused = self._episodes.save() or {}
+            self._episodes.close()
+            self._episodes = None
 
     def read(self, chosen: np.ndarray) -> Sequences:
         return self.buffer.read(self._storage, chosen, self.algorithm.objective.horizon)
 
     def evaluate(self, params: PyTree, seeds: np.random.SeedSequence, episodes: int, progress: bool) -> np.ndarray:
-        rounds = -(-episodes // _MOST_EVALUATION_ENVS)
+        one_at_a_time = self.settings.num_envs == 1 and not self.env.allows_many_copies
+        if one_at_a_time:
+            self._pause_episodes()
+        rounds = episodes if one_at_a_time else -(-episodes // _MOST_EVALUATION_ENVS)
         groups = np.reshape(env_seeds(seeds, rounds * -(-episodes // rounds)), (rounds, -1))
         with progress_bar(progress, desc="evaluating", unit="step", unit_scale=True, leave=False) as bar:
             returns = [self._first_episodes(params, group.tolist(), bar.update) for group in groups]
@@ -133,7 +155,8 @@ class PythonLoop(Loop[PythonEnv]):
                 actions = np.array(self._evaluation_actions(params, stack))
                 if self.settings.eval_epsilon:
                     explores = generator.random(len(seeds)) < self.settings.eval_epsilon
-                    actions[explores] = generator.integers(self.env.num_actions, size=explores.sum())
+                    draws = generator.integers(draw_range(self.env), size=explores.sum())
+                    actions[explores] = drawn_actions(self.env, draws, stack[explores])
                 result = episodes.step(actions)
                 returns += playing * result.reward
                 playing &= ~result.ended
@@ -152,13 +175,15 @@ class PythonLoop(Loop[PythonEnv]):
                 saved[f"{name}/{start}"] = column[start : min(start + piece, self.step)]
         if firsts := self._storage.firsts:
             saved |= {"first_slots": np.array(list(firsts)), "first_frames": np.stack(list(firsts.values()))}
-        if of_episodes := self._episodes.save():
+        if of_episodes := self._episodes.save() if self._episodes else self._paused:
             saved |= {_EPISODES + name: array for name, array in of_episodes.items()}
             saved |= {_ACTOR + name: array for name, array in self.actor._asdict().items()}
         return saved | {"ended_score": self.actor.ended_score, "ended_count": self.actor.ended_count}
 
     def _restore(self, saved: Arrays) -> None:
-        self.actor = self.actor._replace(ended_score=saved["ended_score"], ended_count=saved["ended_count"])
+        self._paused = _under(_EPISODES, saved)
+        tallies = {name: saved[name] for name in ("ended_score", "ended_count")}
+        self.actor = self.actor._replace(**(_under(_ACTOR, saved) | tallies))
         for name, column in self._storage.steps._asdict().items():
             for start in range(0, min(self.step, len(column)), int(saved["piece"])):
                 piece = saved.pop(f"{name}/{start}")
@@ -167,8 +192,10 @@ class PythonLoop(Loop[PythonEnv]):
             self._storage.firsts = dict(zip(saved["first_slots"].tolist(), saved["first_frames"], strict=True))
 
     def end(self) -> None:
-        self._episodes.close()
-        del self._episodes, self._storage
+        if self._episodes:
+            self._episodes.close()
+        self._episodes = None
+        del self._storage
 
 
 def _under(prefix: str, saved: Arrays) -> Arrays:
