@@ -78,7 +78,7 @@ def test_other_bad_arrays_are_named():
     holed = np.where(np.arange(18).reshape(3, 6) == 9, np.nan, rewards)
     for arguments, message in [
         ((transitions, holed), "state 3, action 1: the reward"),
-        ((transitions, rewards.T), r"rewards must have shape \(6,\), \(3, 6\)"),
+        ((transitions, rewards[:2]), r"rewards must have shape \(6,\), \(6, 3\), \(3, 6\)"),
         (([transitions[0], transitions[1][:5]],), r"action 1: the matrix must have shape \(6, 6\)"),
         ((transitions.transpose(1, 0, 2),), r"\(actions, states, states\)"),
         (([[0.5, 0.5], [1.0]],), "rectangular"),
@@ -153,7 +153,7 @@ def test_a_map_as_people_type_it_reads_like_a_clean_one(typed, tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("S..\n.x.", "line 2, column 2"), ("S..\n\n..", "line 3 has 2 cells"), (" \n", "empty"), ("##", "no floor")],
+    [("S..\n.?.", "line 2, column 2"), ("S..\n\n..", "line 3 has 2 cells"), (" \n", "empty"), ("##", "no floor")],
 )
 def test_a_bad_map_is_named_by_line(text, message):
     with pytest.raises(UsageError, match=message):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +18,9 @@ ROUNDING = 1e-6
 """Probabilities that sum to within this of 1 are taken to sum to 1, so float32 arrays are welcome."""
 
 COLUMNS = {"state": int, "action": int, "next_state": int, "probability": float, "reward": float, "continues": bool}
+
+RewardLayout = Literal["states_actions", "actions_states"]
+"""The axes of a table of rewards, in order."""
 
 
 def require_size(states: int, outcomes: int) -> None:
@@ -128,21 +131,31 @@ class MDP:
         return f"<MDP {self.name}: {self.num_states} states, {self.num_actions} actions>"
 
     @classmethod
-    def from_arrays(cls, transitions: Any, rewards: Any = None, start: Any = None, **details: Any) -> MDP:
+    def from_arrays(
+        cls,
+        transitions: Any,
+        rewards: Any = None,
+        start: Any = None,
+        *,
+        reward_layout: RewardLayout | None = None,
+        **details: Any,
+    ) -> MDP:
         """Build an MDP from dense or SciPy sparse matrices.
 
         Args:
             transitions: ``[A, n, n]``, a list of A matrices, or one matrix for one action. Entry
                 ``[a][x, y]`` is the chance of x → y. What a row lacks of 1 is the chance of termination.
-            rewards: ``[n]`` by state, ``[A, n]`` by action and state, or laid out like ``transitions``
+            rewards: ``[n]`` by state, a table ``[n, A]`` or ``[A, n]``, or laid out like ``transitions``
                 (termination then pays 0). By default none.
             start: ``[n]`` weights of the first state; by default uniform.
+            reward_layout: ``"states_actions"`` for ``[n, A]``, or ``"actions_states"`` for ``[A, n]``. It is
+                needed only if the table is square and differs from its transpose.
             details: ``exits``, ``cells``, ``time_limit`` or ``name``.
         """
         matrices = _matrices("transitions", transitions)
         actions, states = len(matrices), matrices[0].shape[0]
         require_size(states, sum(matrix.nnz for matrix in matrices))
-        table, by_transition = _rewards(rewards, actions, states)
+        table, by_transition = _rewards(rewards, reward_layout, actions, states)
         parts = []
         for action, matrix in enumerate(matrices):
             lacking = 1 - matrix.sum(axis=1)
@@ -198,7 +211,9 @@ def digest(*arrays: Any) -> str:
 
 
 def _is_sparse(arrays: Any) -> bool:
-    return sparse.issparse(arrays) or (isinstance(arrays, list | tuple) and any(map(sparse.issparse, arrays)))
+    # pymdptoolbox keeps its sparse matrices in a list, or in an array of objects.
+    is_listed = isinstance(arrays, list | tuple) or (isinstance(arrays, np.ndarray) and arrays.ndim == 1)
+    return sparse.issparse(arrays) or (is_listed and any(map(sparse.issparse, arrays)))
 
 
 def _matrices(name: str, arrays: Any) -> list[sparse.coo_array]:
@@ -218,11 +233,18 @@ def _matrices(name: str, arrays: Any) -> list[sparse.coo_array]:
     return matrices
 
 
-def _rewards(rewards: Any, actions: int, states: int) -> tuple[np.ndarray, list[sparse.coo_array]]:
+def _rewards(
+    rewards: Any, layout: RewardLayout | None, actions: int, states: int
+) -> tuple[np.ndarray, list[sparse.coo_array]]:
     """An ``[A, n]`` table, or else one matrix an action."""
+    if layout not in (None, *get_args(RewardLayout)):
+        raise UsageError(f"reward_layout must be 'states_actions' or 'actions_states', not {layout!r}")
     table = np.zeros((actions, states))
     if rewards is None:
         return table, []
+    table_shapes = ((states, actions), (actions, states))
+    if sparse.issparse(rewards) and rewards.shape in table_shapes and states > 1:
+        rewards = rewards.toarray()
     if _is_sparse(rewards):
         matrices = _matrices("rewards", rewards)
         shape = (len(matrices), *matrices[0].shape)
@@ -231,11 +253,32 @@ def _rewards(rewards: Any, actions: int, states: int) -> tuple[np.ndarray, list[
     else:
         dense = as_numbers("rewards", rewards)
         shape = dense.shape
-        if shape in ((states,), (actions, states)):
+        if shape == (states,):
             return table + dense, []
+        if shape in table_shapes:
+            return table + _by_action_and_state(dense, layout, actions, states), []
         if shape == (actions, states, states) or (actions == 1 and shape == (states, states)):
             return table, _matrices("rewards", dense)
     raise UsageError(
-        f"with {actions} actions and {states} states, rewards must have shape ({states},), "
+        f"with {actions} actions and {states} states, rewards must have shape ({states},), ({states}, {actions}), "
         f"({actions}, {states}) or ({actions}, {states}, {states}), not {shape}"
     )
+
+
+def _by_action_and_state(table: np.ndarray, layout: RewardLayout | None, actions: int, states: int) -> np.ndarray:
+    """A table of rewards in either layout, as ``[A, n]``."""
+    if layout is None:
+        if states == actions and not np.array_equal(table, table.T, equal_nan=True):
+            raise UsageError(
+                f"with {states} states and as many actions, the rewards are ambiguous: they may be [states, actions], "
+                "as in pymdptoolbox, or [actions, states]. Pass reward_layout='states_actions' or 'actions_states' "
+                "to MDP.from_arrays or np.savez, or name the file as FILE.npz(reward_layout=states_actions)."
+            )
+        return table if table.shape == (actions, states) else table.T
+    turned = table.T if layout == "states_actions" else table
+    if turned.shape != (actions, states):
+        raise UsageError(
+            f"reward_layout is {layout}, but with {states} states and {actions} actions, "
+            f"rewards of shape {table.shape} have the other layout"
+        )
+    return turned

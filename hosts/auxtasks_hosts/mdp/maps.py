@@ -1,16 +1,16 @@
 """Grid worlds, from floor plans and from maps typed as text."""
 
-import textwrap
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from auxtasks.errors import UsageError
 from auxtasks_hosts.mdp.finite import MDP, require_size
+from auxtasks_hosts.mdp.map_text import LEGEND, read_plan
 
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])
 """The actions: up, right, down, left."""
-
-_LEGEND = "# for a wall, . for floor, S for a start, G for a goal and H for a hole"
 
 
 def slipping(actions: int, slip: float) -> np.ndarray:
@@ -25,7 +25,7 @@ def from_plan(plan: np.ndarray, slip: float, name: str) -> MDP:
     cells = np.argwhere(plan != "#")
     states = len(cells)
     if not states:
-        raise UsageError(f"{name} has no floor. Use {_LEGEND}")
+        raise UsageError(f"{name} has no floor. Use {LEGEND}")
     chances = slipping(len(MOVES), slip)
     action, executed = np.nonzero(chances)
     require_size(states, states * len(action))
@@ -54,25 +54,11 @@ def from_plan(plan: np.ndarray, slip: float, name: str) -> MDP:
     )
 
 
-def from_map(text: str, slip: float = 0.0, name: str = "the map") -> MDP:
-    """A grid world from text: ``#`` wall, ``.`` floor, ``S`` start, ``G`` goal and ``H`` hole.
+def from_map(text: str | Iterable[Any], slip: float = 0.0, name: str = "the map") -> MDP:
+    """A grid world from text or a list of rows: ``#`` wall, ``.`` floor, ``S`` start, ``G`` goal and ``H`` hole.
 
-    Entering a goal pays 1. Goals and holes are the MDP's ``exits``. A blocked move stays put. Without an
-    ``S``, episodes start anywhere else. In a map with no dots, spaces inside the rows are floor.
+    Walls may instead be ``X`` or ``W``, floor ``-``, ``F`` or spaces, and the start ``A``, in either case.
+    Entering a goal pays 1. Goals and holes are the MDP's ``exits``. A blocked move stays put. Without a
+    start, episodes start anywhere else.
     """
-    lines = textwrap.dedent("\n".join(line.rstrip() for line in text.removeprefix("\ufeff").splitlines()))
-    rows = {number: line.upper() for number, line in enumerate(lines.split("\n"), 1) if line}
-    if not rows:
-        raise UsageError(f"{name} is empty. Draw rows with {_LEGEND}")
-    allowed = set("#.SGH" if "." in lines else "# SGH")
-    first = min(rows)
-    for number, row in rows.items():
-        if strange := set(row) - allowed:
-            column = min(map(row.index, strange))
-            raise UsageError(f"{name}, line {number}, column {column + 1}: {row[column]!r} is no cell. Use {_LEGEND}")
-        if len(row) != len(rows[first]):
-            raise UsageError(
-                f"{name}, line {number} has {len(row)} cells, but line {first} has {len(rows[first])}. "
-                "Fill short rows with # or ."
-            )
-    return from_plan(np.array(list(rows.values())).view("U1").reshape(len(rows), -1), slip, name)
+    return from_plan(read_plan(text, name), slip, name)
