@@ -14,6 +14,7 @@ from auxtasks.errors import UsageError, unknown
 T = TypeVar("T")
 
 MAX_LENGTH = 4000
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError)
 
 
 class Call(NamedTuple):
@@ -29,11 +30,10 @@ def parse_sum(text: str) -> list[Call]:
     if len(text) > MAX_LENGTH:
         raise UsageError(f"a spec may have at most {MAX_LENGTH:,} characters, not {len(text):,}")
     try:
-        return _summands(ast.parse(f"({text.strip()}\n)", mode="eval").body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError) as error:
-        cause = error.msg if isinstance(error, SyntaxError) else error
+        return _summands(ast.parse(f"({text.strip()}\n)", mode="eval").body, _literal)
+    except _UNREADABLE as error:
         raise UsageError(
-            f"cannot read the spec {text!r}: {cause}. "
+            f"cannot read the spec {text!r}: {_cause(error)}. "
             "Write name, name(option=value), or a weighted sum such as a + 0.5*b(heads=20)."
         ) from None
 
@@ -46,23 +46,51 @@ def parse_call(text: str, kind: str) -> Call:
     return call
 
 
-def _summands(node: ast.expr) -> list[Call]:
+def parse_id(text: str) -> Call:
+    """An id with any options, such as ``FrozenLake-v1(is_slippery=False)``. Its name need not be an identifier."""
+    name, bracket, rest = text.partition("(")
+    if len(text) > MAX_LENGTH:
+        raise UsageError(f"an id may have at most {MAX_LENGTH:,} characters, not {len(text):,}")
+    try:
+        node = ast.parse(f"env{bracket}{rest.rstrip()}", mode="eval").body
+        if isinstance(node, ast.BinOp):
+            raise ValueError("nothing may follow the options")
+        (call,) = _summands(node, _env_literal)
+    except _UNREADABLE as error:
+        raise UsageError(
+            f"cannot read the id {text!r}: {_cause(error)}. "
+            'Write ID(option=value), with text in quotes: FrozenLake-v1(map_name="8x8", is_slippery=False).'
+        ) from None
+    return call._replace(name=name.strip())
+
+
+def canonical_id(call: Call) -> str:
+    """The one spelling of an id, whatever the order, spacing and quotes with which its options were typed."""
+    options = ", ".join(f"{name}={value!r}" for name, value in sorted(call.options.items()))
+    return f"{call.name}({options})" if options else call.name
+
+
+def _cause(error: BaseException) -> object:
+    return error.msg if isinstance(error, SyntaxError) else error
+
+
+def _summands(node: ast.expr, literal: Callable[[ast.expr], Any]) -> list[Call]:
     match node:
         case ast.Name(id=name):
             return [Call(1.0, name, {})]
         case ast.Call(func=ast.Name(id=name), args=[], keywords=keywords):
-            options = {keyword.arg or "**": _literal(keyword.value) for keyword in keywords}
+            options = {keyword.arg or "**": literal(keyword.value) for keyword in keywords}
             if len(options) < len(keywords):
                 raise ValueError(f"an option of {name} is given twice")
             return [Call(1.0, name, options)]
         case ast.Call(func=ast.Name(id=name)):
             raise ValueError(f"the options of {name} need names")
         case ast.BinOp(op=ast.Add(), left=left, right=right):
-            return _summands(left) + _summands(right)
+            return _summands(left, literal) + _summands(right, literal)
         case ast.BinOp(op=ast.Mult(), left=left, right=right):
             for factor, rest in ((left, right), (right, left)):
                 if isinstance(factor, ast.Constant) and isinstance(factor.value, int | float):
-                    return [call._replace(weight=call.weight * factor.value) for call in _summands(rest)]
+                    return [call._replace(weight=call.weight * factor.value) for call in _summands(rest, literal)]
             raise ValueError("a weight must be a number, zero or more")
     raise ValueError(f"{ast.unparse(node)!r} is not a name")
 
@@ -77,6 +105,20 @@ def _literal(node: ast.expr) -> Any:
         case ast.Constant() | ast.UnaryOp(operand=ast.Constant()):
             return ast.literal_eval(node)
     raise ValueError(f"the value {ast.unparse(node)!r} is not a number, word or tuple")
+
+
+def _env_literal(node: ast.expr) -> Any:
+    """Envs are other people's code, which may need a real list or a dict."""
+    match node:
+        case ast.List(elts=items):
+            return [_env_literal(item) for item in items]
+        case ast.Tuple(elts=items):
+            return tuple(_env_literal(item) for item in items)
+        case ast.Dict(keys=keys, values=values):
+            if None in keys:
+                raise ValueError("each value in a dict needs a key")
+            return {_literal(key): _env_literal(value) for key, value in zip(keys, values, strict=True) if key}
+    return _literal(node)
 
 
 def options_of(factory: Callable[..., Any], leading: int = 0) -> dict[str, inspect.Parameter]:

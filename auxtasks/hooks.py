@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Any, Protocol
@@ -33,6 +34,14 @@ class _Hooks:
     @hookspec
     def auxtasks_mdps(self) -> dict[str, Callable[..., Any]]:
         """Functions that return an ``MDP``, by name."""
+        raise NotImplementedError
+
+    @hookspec
+    def auxtasks_envs(self) -> dict[str, Any]:
+        """Envs by name: functions or classes that make a gymnasium env, a gymnax env or an ``MDP``.
+
+        A gymnax env or an ``MDP`` may also be given as it is. A name may look like a gymnasium id.
+        """
         raise NotImplementedError
 
     @hookspec
@@ -90,6 +99,7 @@ class Plugins:
         """Call ``hook`` on each plugin, and return ``(plugin, name, entry)`` triples.
 
         Each entry must be a subclass of ``base``, or an instance if that is a protocol, or else a callable.
+        An env takes many forms, so it is checked only when it is used.
         """
         found = []
         for implementation in getattr(self._manager.hook, hook).get_hookimpls():
@@ -99,11 +109,21 @@ class Plugins:
                 if not isinstance(entries, dict):
                     raise TypeError(f"{hook} must return a dict by name, not {entries!r}")
                 for name, entry in entries.items():
-                    _require_fit(name, entry, base)
+                    if hook == "auxtasks_envs":
+                        _require_env_name(name)
+                    else:
+                        _require_fit(name, entry, base)
                 found += [(plugin, name, entry) for name, entry in entries.items()]
             except Exception as error:
                 self.report(plugin, error)
         return found
+
+
+def _require_env_name(name: str) -> None:
+    if not re.fullmatch(r"([\w-]+/)?[\w.-]+", name) or name.startswith(("tabular/", "gymnax/", "ALE/")):
+        raise TypeError(
+            f"{name!r} must be a name such as corridor or Corridor-v0, and not begin with tabular/, gymnax/ or ALE/"
+        )
 
 
 def _require_fit(name: str, entry: Any, base: type | None) -> None:

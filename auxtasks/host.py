@@ -26,9 +26,11 @@ class RunConfig:
         settings: those of the host's settings that the user chose, by name.
         main: empty if the tasks train alone.
         defaults: values that outrank the host's own defaults, such as those that a stored study began with.
-        encoder: a registered encoder's spec, or None for one that suits the observations.
-        encoder_from: the folder of the run whose encoder it starts from, or in a study, of one such run a seed.
-        data: the path or the id of a dataset to learn from, instead of playing the env. ``env`` may then be None.
+        encoder: a registered encoder's spec, the user's own encoder, or None for one that suits the observations.
+        optimizer: the user's own optax optimiser, if there is one.
+        encoder_from: the folder of the run whose encoder it starts from.
+        first_stage: in a study, the folder of the runs whose encoders it starts from, seed by seed.
+        data: a dataset, or its path or id, to learn from instead of playing the env. ``env`` may then be None.
         in_study: the run belongs to a study, so it will never be extended.
         fit_to_steps: shorten any default period that is too long for ``steps``.
     """
@@ -39,9 +41,11 @@ class RunConfig:
     tasks: Tasks
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    encoder: str | None = None
+    encoder: Any = None
+    optimizer: Any = None
     encoder_from: str | None = None
-    data: str | None = None
+    first_stage: str | None = None
+    data: Any = None
     in_study: bool = False
     fit_to_steps: bool = False
 
@@ -159,8 +163,11 @@ class Host(Protocol):
     trains_an_agent: bool
     inputs: Sequence[str]
 
-    def find_env(self, env_id: str, registry: Registry) -> tuple[str, Any] | None:
-        """The env's name, and the env in a form that can be sent to another machine. None if it cannot run here."""
+    def find_env(self, env: Any, registry: Registry) -> tuple[str, Any] | None:
+        """The env's name, and the env in a form that can be sent to another machine. None if it cannot run here.
+
+        ``env`` is an id, or any object that a study was given as an env.
+        """
 
     def prepare(self, config: RunConfig, registry: Registry) -> Experiment:
         """Check a configuration. Raise ``UsageError`` for whatever would stop it from running."""

@@ -32,7 +32,7 @@ def tasks(registry: Registry) -> list[Entry]:
 
 
 def others(registry: Registry) -> dict[str, list[Entry]]:
-    catalogues = (registry.encoders, registry.mdps, registry.metrics)
+    catalogues = (registry.encoders, registry.envs, registry.mdps, registry.metrics)
     entries = {catalogue.kind: [_entry(catalogue, name) for name in catalogue] for catalogue in catalogues}
     hosts = [{"name": name, "package": _package(registry.hosts, name), "options": {}} for name in registry.hosts]
     return {"host": hosts} | entries
@@ -64,7 +64,8 @@ def _entry(catalogue: Catalogue, name: str) -> Entry:
     entry = catalogue[name]
     summary = inspect.cleandoc(entry.__doc__ or "").partition("\n")[0]
     given = _GIVEN.get(catalogue.kind, ())
-    defaults = {option: each.default for option, each in options_of(entry).items() if option not in given}
+    parameters = options_of(entry) if callable(entry) else {}
+    defaults = {option: each.default for option, each in parameters.items() if option not in given}
     return {
         "name": name,
         "package": _package(catalogue, name),

@@ -1,4 +1,4 @@
-"""Find tasks, encoders, MDPs, metrics and hosts by name, in installed packages and in plugin files."""
+"""Find tasks, encoders, envs, MDPs, metrics and hosts by name, in installed packages and in plugin files."""
 
 import functools
 import hashlib
@@ -63,7 +63,7 @@ class Catalogue(Mapping[str, Any]):
 
 
 class Registry:
-    """The tasks, encoders, MDPs, metrics and hosts of every installed plugin, and of the given plugin files.
+    """The tasks, encoders, envs, MDPs, metrics and hosts of every installed plugin, and of the given plugin files.
 
     >>> str(Registry().parse("ensemble + 0.5*random_cumulants(heads=20)"))
     'ensemble + 0.5*random_cumulants(heads=20)'
@@ -88,6 +88,11 @@ class Registry:
     def encoders(self) -> Catalogue:
         """For a deep host's ``encoder``."""
         return Catalogue("encoder", self._plugins)
+
+    @functools.cached_property
+    def envs(self) -> Catalogue:
+        """For ``--env``, and for a study's ``envs``."""
+        return Catalogue("env", self._plugins)
 
     @functools.cached_property
     def mdps(self) -> Catalogue:

@@ -36,6 +36,8 @@ class CompareCommand(CommandWithSettings):
     """The task on which every agent acts; by default the host's own. Alone, it is the baseline."""
     encoder: Annotated[str | None, tyro.conf.arg(metavar="SPEC")] = None
     """A registered encoder. By default one that suits the observations."""
+    data: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """Every agent learns from this dataset instead of playing. The env is by default the dataset's own."""
     seeds: int | None = None
     """Runs of each contender; by default 5."""
     steps: int | None = None
@@ -61,7 +63,7 @@ class CompareCommand(CommandWithSettings):
             "contenders": self.task or None,
             "hosts": self.host or None,
         }
-        changes |= {name: getattr(self, name) for name in ("main", "encoder", "seeds", "steps")}
+        changes |= {name: getattr(self, name) for name in ("main", "encoder", "data", "seeds", "steps")}
         study = load_study(self.study) if self.study else Study()
         study = study.overridden(self.given_settings, **changes)
         find_local_envs(*(env.id for env in study.env_list))
@@ -90,6 +92,8 @@ class CompareCommand(CommandWithSettings):
         flags = [self.env, self.task, self.main, self.encoder, self.seeds, self.steps, settings]
         if self.host:
             flags.append(self.host)
+        if self.data:
+            flags.append(self.data)
         name = Path(self.study).stem if self.study else "compare"
         mark = hashlib.sha256(to_json(flags).encode()).hexdigest()[:8]
         return Path("runs", f"{name}-{mark}" if any(flags) or not self.study else name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import dataclasses
+import pickle
 import queue
 import uuid
 from collections.abc import Generator, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 
 import cloudpickle
 
-from auxtasks import Registry, SeedResult
+from auxtasks import Registry, SeedResult, UsageError
 from auxtasks.identity.descriptions import Description
 from auxtasks.identity.digests import file_digest
 from auxtasks_benchmarks.jobs import Encoder, Job, Progress, run_seed, work
@@ -60,7 +61,7 @@ def on_workers(
                 description = planned.identities[variant.key].description(with_numbers=not local)
                 jobs[variant.key] = Job(
                     variant=dataclasses.replace(variant, config=None, description=description),
-                    config=cloudpickle.dumps(variant.config),
+                    config=_pickled_config(variant),
                     plugins=registry.sources,
                     folder=folder,
                     mark=mark,
@@ -85,6 +86,16 @@ def on_workers(
             local.shutdown(cancel_futures=bool(running))
         for future in running:
             future.cancel()
+
+
+def _pickled_config(variant: Variant) -> bytes:
+    try:
+        return cloudpickle.dumps(variant.config)
+    except (pickle.PicklingError, TypeError) as error:
+        raise UsageError(
+            f"{variant.name} on {variant.env} cannot be sent to a worker: {error}. "
+            "Make that object inside the function that needs it, or run in this process with workers=1."
+        ) from error
 
 
 def _error_of(future: concurrent.futures.Future[Any]) -> Any:

@@ -19,7 +19,7 @@ from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.plan import Key, Plan, plan
 from auxtasks_benchmarks.reporting.reports import save_results
 from auxtasks_benchmarks.runs import Run, Variant
-from auxtasks_benchmarks.study import Contender, Env, Study
+from auxtasks_benchmarks.study import Contender, Study
 from auxtasks_benchmarks.workers import default_workers
 
 Finished = dict[tuple[Key, int], Run]
@@ -30,7 +30,7 @@ _log = logging.getLogger("auxtasks")
 
 def compare(
     study: Study | Iterable[TasksLike | Contender] | None = None,
-    envs: Sequence[Env | str] | None = None,
+    envs: Sequence[Any] | None = None,
     *,
     seeds: int | Sequence[int] | None = None,
     steps: int | None = None,

@@ -62,7 +62,7 @@ def plan(study: Study, registry: Registry, stored: Contents, progress: bool = Tr
             counterparts.pop(variant.key, None)
             continue
         if variant.after:
-            config = dataclasses.replace(config, encoder_from=planner.folder_of(variant.after))
+            config = dataclasses.replace(config, first_stage=planner.folder_of(variant.after))
         try:
             planner.add(dataclasses.replace(variant, config=config), counterparts.get(variant.key))
         except Unsupported as reason:

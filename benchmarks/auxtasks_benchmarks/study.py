@@ -24,6 +24,9 @@ AgentSettings = Any
 """A host's settings, such as a ``Settings``, or a dict of them by name. Either is kept as a dict."""
 
 MOST_RUNS = 100_000
+_USUAL_ENVS = ("tabular/four_rooms", "CartPole-v1")
+# Python may give an object for each of these keys, and a file only its name.
+_NAMED_IN_A_FILE = ("id", "env", "encoder", "encoder_from", "data")
 _MOST_BYTES = 1 << 20
 _SUITES = resources.files("auxtasks_benchmarks") / "suites"
 
@@ -33,19 +36,22 @@ class Env:
     """An env in a study.
 
     Attributes:
-        name: what tables call it; by default its id.
+        id: an id, or any object that ``train`` takes as an env. By default it is the env that its dataset names.
+        name: what tables call it; by default its id, or the object's own name.
+        data: a dataset to learn from on this env; by default the study's.
         steps: by default the study's.
         agent: settings for every contender on this env.
         baseline: further settings for the baseline alone on this env.
         scores: the scores that normalise to 0 and to 1.
     """
 
-    id: str
+    id: Any = None
     name: str | None = None
     steps: int | None = None
     agent: AgentSettings = dataclasses.field(default_factory=dict)
     scores: tuple[float, float] | None = None
     baseline: AgentSettings = dataclasses.field(default_factory=dict)
+    data: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "baseline", _as_dict(self.baseline))
@@ -56,8 +62,15 @@ class Env:
             raise UsageError(f"scores are a poor return and then a better one, not {self.scores}")
 
     @property
-    def label(self) -> str:
-        return self.name or self.id
+    def label(self) -> str | None:
+        """What the user calls it. An object has no label unless it is given a name."""
+        return self.name or (self.id if isinstance(self.id, str) else None)
+
+    def repeats(self, other: Env) -> bool:
+        """Whether two entries ask for the same thing. An object may hold arrays, so it equals only itself."""
+        same_objects = _is_same(self.id, other.id) and _is_same(self.data, other.data)
+        ours, theirs = (dataclasses.replace(env, id=None, data=None) for env in (self, other))
+        return same_objects and ours == theirs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +79,7 @@ class Contender:
 
     Attributes:
         task: its auxiliary tasks: a spec, a task or a sum.
-        main, encoder: by default the study's.
+        main, encoder, optimizer: by default the study's.
         name: what tables call it; by default its spec.
         agent: settings of its own.
         grid: lists of values by key. Each combination is a contender. A key is an agent setting, an option
@@ -75,10 +88,11 @@ class Contender:
 
     task: Any = ()
     main: Any = None
-    encoder: str | None = None
+    encoder: Any = None
     name: str | None = None
     agent: AgentSettings = dataclasses.field(default_factory=dict)
     grid: Grid = dataclasses.field(default_factory=dict)
+    optimizer: Any = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "agent", _as_dict(self.agent))
@@ -93,13 +107,17 @@ class Pretrain:
     Attributes:
         env: where random play takes place. Its observations must be like those of the study's envs.
         agent: settings for this stage alone.
+        data: a dataset that takes the place of random play. ``env`` may then be left out.
     """
 
-    env: str
+    env: Any = None
     steps: int = 80_000
     agent: AgentSettings = dataclasses.field(default_factory=dict)
+    data: Any = None
 
     def __post_init__(self) -> None:
+        if self.env is None and self.data is None:
+            raise UsageError("pretrain needs an env to play, or data to learn from")
         object.__setattr__(self, "agent", _as_dict(self.agent))
         require_count("the steps of pretraining", self.steps, most=2**62)
 
@@ -109,7 +127,7 @@ class Study:
     """Every contender and the baseline, on every env, for every seed.
 
     Attributes:
-        envs: ids, or ``Env`` objects.
+        envs: ids, any objects that ``train`` takes as an env, or ``Env`` objects.
         contenders: specs, tasks, sums, or ``Contender`` objects.
         controls: further contenders, which stay when ``--task`` replaces the others.
         alone: each contender's tasks train without the main task, on hosts where nothing acts.
@@ -119,13 +137,15 @@ class Study:
         seeds: how many, counting from 0; or the seeds themselves.
         hosts: the names of the hosts to run on. Each takes those of the envs and settings that suit it.
         main: the task on which agents act; by default each host's own. Alone, it is the baseline.
+        encoder, optimizer, encoder_from, data: as in ``train``, for every agent. With ``data``, the env is by
+            default the one that the dataset names.
         agent: settings for every run, which an env's and then a contender's override.
         grid: as a contender's, for all of them. Each combination of agent settings has a baseline of its own.
         fit_to_steps: cut the default warm-up, exploration and target period to at most a quarter, a half and
             a tenth of the steps, so that a study made for long runs still trains in short ones.
     """
 
-    envs: Sequence[Env | str] = ("tabular/four_rooms", "CartPole-v1")
+    envs: Sequence[Any] = _USUAL_ENVS
     # Quantile's cost grows with the square of its heads, and its usual 200 would take much of the time.
     contenders: Sequence[Any] = (
         "ensemble",
@@ -141,7 +161,10 @@ class Study:
     steps: int = 50_000
     hosts: Sequence[str] = STUDY_HOSTS
     main: Any = None
-    encoder: str | None = None
+    encoder: Any = None
+    optimizer: Any = None
+    encoder_from: str | os.PathLike[str] | None = None
+    data: Any = None
     agent: AgentSettings = dataclasses.field(default_factory=dict)
     grid: Grid = dataclasses.field(default_factory=dict)
     fit_to_steps: bool = False
@@ -152,6 +175,14 @@ class Study:
     name: str = "Comparison"
 
     def __post_init__(self) -> None:
+        if self.data is not None and self.envs is _USUAL_ENVS:
+            object.__setattr__(self, "envs", Env())
+        if _is_gymnax_pair(self.envs):
+            object.__setattr__(self, "envs", Env(self.envs))
+        if self.pretrain and self.encoder_from:
+            raise UsageError(
+                "the agents' encoders come either from pretrain or from encoder_from. Give one of the two."
+            )
         for name in ("envs", "contenders", "controls", "hosts"):
             value = getattr(self, name)
             alone = isinstance(value, str) or hasattr(value, "terms") or not hasattr(value, "__iter__")
@@ -175,7 +206,7 @@ class Study:
     @property
     def env_list(self) -> list[Env]:
         envs = [env if isinstance(env, Env) else Env(env) for env in self.envs]
-        return [env for i, env in enumerate(envs) if env not in envs[:i]]
+        return [env for i, env in enumerate(envs) if not any(map(env.repeats, envs[:i]))]
 
     @property
     def contender_list(self) -> list[Contender]:
@@ -193,6 +224,7 @@ class Study:
         known = {env.label: env for env in self.env_list if "envs" in changes}
         # So that one env of a suite keeps its steps and scores when it is picked out by name.
         envs = [known.get(env, Env(env)) if isinstance(env, str) else env for env in study.envs]
+        envs = [env if isinstance(env, Env) else Env(env) for env in envs]
         envs = [
             dataclasses.replace(
                 env,
@@ -204,6 +236,15 @@ class Study:
         ]
         baseline = {name: value for name, value in study.baseline.items() if name not in given}
         return dataclasses.replace(study, envs=envs, agent=study.agent | given, baseline=baseline)
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    return first is second or (isinstance(first, str) and isinstance(second, str) and first == second)
+
+
+def _is_gymnax_pair(envs: Any) -> bool:
+    """``gymnax.make`` gives an env and its params, which are not two envs."""
+    return isinstance(envs, tuple) and len(envs) == 2 and hasattr(envs[1], "max_steps_in_episode")
 
 
 def _as_dict(settings: AgentSettings) -> dict[str, Any]:
@@ -266,7 +307,7 @@ def _options(where: str, table: Any) -> dict[str, Any]:
 
 def _require_no_study_keys(where: str, keys: Iterable[str]) -> None:
     for key in keys:
-        if key in options_of(Study):
+        if key in options_of(Study) and key not in DefaultSettings.declared:
             raise UsageError(f"{where} has {key}, which is the whole study's. Move it above the first [table].")
 
 
@@ -274,9 +315,12 @@ def _build(kind: type[T], where: str, table: Any) -> T:
     options = _options(where, table)
     strangers = [key for key in options if key not in options_of(kind)]
     _require_no_study_keys(where, strangers)
-    for key in strangers:
-        if key in DefaultSettings.declared:
+    for key, value in options.items():
+        # A file can hold no optax optimiser, so its ``optimizer`` can only be the setting.
+        if key in DefaultSettings.declared and key in (*strangers, "optimizer"):
             raise UsageError(f"{where} has {key}, which is the agent's. Write agent.{key}.")
+        if key in _NAMED_IN_A_FILE and key not in strangers and not isinstance(value, str):
+            raise UsageError(f"{where}: {key} must be text in quotes, not {value!r}")
     for key in ("agent", "baseline"):
         if key in options:
             options[key] = _options(f"the {key} of {where}", options[key])

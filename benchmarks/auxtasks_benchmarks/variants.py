@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from auxtasks.objective import main_task
 from auxtasks.registry import resolve
 from auxtasks_benchmarks.runs import Variant
 from auxtasks_benchmarks.study import MOST_RUNS, Contender, Env, Grid, Pretrain, Study, plain
+from auxtasks_benchmarks.study_envs import completed_envs, envs_of_host
 from auxtasks_hosts.defaults import PRETRAINING_HOST
 from auxtasks_hosts.training.stored_encoder import ARCHITECTURE, WHAT_IT_SEES
 
@@ -26,20 +28,14 @@ def expand(study: Study, registry: Registry) -> list[Variant]:
     hosts = {name: registry.hosts[name] for name in study.hosts}
     settings = _setting_names(study, registry)
     _require_moderate_size(study, settings)
-    labels = [env.label for env in study.env_list]
-    for label in labels:
-        if labels.count(label) > 1:
-            raise UsageError(f"two different envs are both called {label!r}; give one a name")
+    envs = completed_envs(study)
 
     variants: list[Variant] = []
     # The exact hosts come first, as they do in a report.
     for name, host in sorted(hosts.items(), key=lambda item: item[1].trains_an_agent):
         contenders = _Expansion(study, name, host, settings, registry).variants()
-        found = {env_id: host.find_env(env_id, registry) for env_id in dict.fromkeys(env.id for env in study.env_list)}
-        envs = study.env_list if host.trains_an_agent else [Env(env_id) for env_id in found]
-        for env in envs:
-            if named_env := found[env.id]:
-                variants += [_on_env(contender, study, host, env, *named_env) for contender in contenders]
+        for env_name, (env, source) in envs_of_host(envs, host, registry).items():
+            variants += [_on_env(contender, study, host, env, env_name, source) for contender in contenders]
     if not variants:
         raise UsageError(
             f"the {' and '.join(hosts)} host needs an env such as tabular/four_rooms, and the study has none"
@@ -57,7 +53,8 @@ def _with_pretraining(study: Study, stage: Pretrain, registry: Registry) -> list
         study,
         pretrain=None,
         hosts=PRETRAINING_HOST,
-        envs=stage.env,
+        envs=[Env(stage.env)],
+        data=stage.data,
         steps=stage.steps,
         alone=True,
         agent=common | stage.agent,
@@ -100,8 +97,8 @@ def _on_env(variant: Variant, study: Study, host: Host, env: Env, env_name: str,
     steps = (env.steps or study.steps) if host.trains_an_agent else 0
     tuned = {**study.baseline, **env.baseline} if variant.baseline else {}
     settings = _known_to(host, {**study.agent, **env.agent, **tuned, **variant.config.settings})
-    config = dataclasses.replace(variant.config, env=source, steps=steps, settings=settings)
-    return dataclasses.replace(variant, env=env.name or env_name, steps=steps, scores=env.scores, config=config)
+    config = dataclasses.replace(variant.config, env=source, steps=steps, settings=settings, data=env.data)
+    return dataclasses.replace(variant, env=env_name, steps=steps, scores=env.scores, config=config)
 
 
 def _known_to(host: Host, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -200,15 +197,23 @@ class _Expansion:
             )
 
     def _config(self, contender: Contender, main: Tasks, tasks: Tasks, settings: Mapping[str, Any]) -> RunConfig:
-        return RunConfig(
+        config = RunConfig(
             env=None,
             steps=0,
             main=main,
             tasks=tasks,
             settings=_known_to(self._host, {**contender.agent, **settings}),
-            encoder=(contender.encoder or self._study.encoder) if self._host.trains_an_agent else None,
             in_study=True,
             fit_to_steps=self._study.fit_to_steps,
+        )
+        if not self._host.trains_an_agent:
+            return config
+        study = self._study
+        return dataclasses.replace(
+            config,
+            encoder=study.encoder if contender.encoder is None else contender.encoder,
+            optimizer=study.optimizer if contender.optimizer is None else contender.optimizer,
+            encoder_from=None if study.encoder_from is None else os.fspath(study.encoder_from),
         )
 
     def _name_of(
@@ -228,8 +233,12 @@ class _Expansion:
             spec = " + ".join(filter(None, [f"{config.main} as main", spec]))
         elif spec in ("", str(self._main)):
             spec = " + ".join(filter(None, [str(self._main), spec]))
-        encoder = {"encoder": contender.encoder} if contender.encoder and config.encoder else {}
-        return _suffixed(spec, {**encoder, **config.settings})
+        own = {}
+        if contender.encoder is not None and config.encoder is not None:
+            own["encoder"] = _name_of_encoder(contender.encoder)
+        if contender.optimizer is not None and config.optimizer is not None:
+            own["optimizer"] = "own"
+        return _suffixed(spec, {**own, **config.settings})
 
     def _settings_in(self, point: Mapping[str, Any]) -> dict[str, Any]:
         """The host's settings at a point of a grid."""
@@ -264,6 +273,10 @@ class _Expansion:
                 raise UsageError(f"for {tasks}: {unknown('grid key', key, {*choices, *self._settings})}")
             terms |= {label: _with_option(terms[label], option, value) for label in changed}
         return Tasks(tuple(terms.values()))
+
+
+def _name_of_encoder(encoder: Any) -> str:
+    return encoder if isinstance(encoder, str) else getattr(encoder, "__name__", type(encoder).__name__)
 
 
 def _with_option(term: Term, option: str, value: Any) -> Term:

@@ -21,9 +21,9 @@ from auxtasks_hosts.progress import busy
 Specs = Annotated[tyro.conf.UseAppendAction[tuple[str, ...]], tyro.conf.arg(metavar="SPEC")]
 
 
-def find_local_envs(*env_ids: str) -> None:
+def find_local_envs(*envs: Any) -> None:
     """Let ``my_module:MyEnv-v0`` find a module in the working folder, as it would from a script there."""
-    if any(":" in env_id for env_id in env_ids):
+    if any(isinstance(env, str) and ":" in env for env in envs):
         sys.path.append(str(Path.cwd()))
 
 
@@ -68,6 +68,7 @@ class FlowCommand(Command):
     """Draws the first features, the heads and the cumulants."""
 
     def run(self) -> Printout:
+        find_local_envs(self.mdp)
         from auxtasks import Registry
         from auxtasks_hosts.mdp import load_mdp
         from auxtasks_hosts.mdp.planning import read_array
@@ -149,7 +150,8 @@ class TrainCommand(TrainingCommand):
     """Train an agent with auxiliary tasks. The same command on the same --out resumes."""
 
     env: str
-    """A gymnasium id (CartPole-v1, my_module:MyEnv-v0, ALE/Pong-v5), gymnax/ID or tabular/MDP."""
+    """A gymnasium id (CartPole-v1, my_module:MyEnv-v0, ALE/Pong-v5), gymnax/ID, tabular/MDP or a plugin's env.
+    Any of them takes options, as in "FrozenLake-v1(is_slippery=False)"."""
     host: Annotated[str, tyro.conf.arg(metavar="NAME")] = TRAINING_HOST
     """The algorithm. `auxtasks list` shows the hosts, and --help after --host shows that host's settings."""
     main: Annotated[str | None, tyro.conf.arg(metavar="SPEC")] = None

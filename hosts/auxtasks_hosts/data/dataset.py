@@ -68,10 +68,11 @@ class Dataset:
         origin = self.origin
         if origin and origin.family != "gymnasium":
             if origin.id is None:
-                raise UsageError(f"{self.name} was collected on your own MDP. Pass it again, as env=...")
+                kind = "MDP" if origin.family == "tabular" else "env"
+                raise UsageError(f"{self.name} was collected on your own {kind}. Pass it again, as env=...")
             return origin.id
         # An id that is not registered would have gymnasium import whatever module the file names.
-        if origin and origin.id and origin.id in gymnasium.registry:
+        if origin and origin.id and origin.id.partition("(")[0] in gymnasium.registry:
             return origin.id
         with blaming(self.name):
             return self.spaces or self._inferred_spaces()

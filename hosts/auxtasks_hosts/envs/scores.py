@@ -20,8 +20,13 @@ _KNOWN = {
 _MOST_WORK = 10**9
 
 
-def reference_scores(env: str | MDP, time_limit: int) -> tuple[float, float] | None:
-    """For an id, those on record. For an MDP, the exact returns of uniform and of optimal play."""
+def reference_scores(env: str | MDP | None, time_limit: int) -> tuple[float, float] | None:
+    """For an id, those on record. For an MDP, the exact returns of uniform and of optimal play.
+
+    None are on record for an id with options, or for an env that has no id.
+    """
+    if env is None:
+        return None
     if isinstance(env, str):
         return None if time_limit else _KNOWN.get(env.removeprefix("gymnax/"))
     mdp, horizon = env.episodic(), time_limit or env.time_limit

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from auxtasks.calls import construct, parse_call
+from auxtasks.calls import canonical_id, construct, parse_call, parse_id
 from auxtasks.errors import UsageError, unknown
 from auxtasks.registry import Registry
+from auxtasks_hosts.env_options import gymnasium_spec, make_from_spec, make_with_options
 from auxtasks_hosts.mdp.files import from_file
 from auxtasks_hosts.mdp.finite import MDP
 
@@ -23,7 +24,8 @@ def load_mdp(source: MDP | str | os.PathLike[str] | Any, registry: Registry | No
         return _from_env(source)
     if not isinstance(source, str | os.PathLike):
         raise UsageError(f"expected an MDP, its name or a file, not {type(source).__name__}; see MDP.from_arrays")
-    generators = (registry or Registry()).mdps
+    registry = registry or Registry()
+    generators = registry.mdps
     if isinstance(source, str) and source.partition("(")[0].strip() in generators:
         call = parse_call(source, "MDP")
         mdp = construct(generators[call.name], call)
@@ -32,13 +34,27 @@ def load_mdp(source: MDP | str | os.PathLike[str] | Any, registry: Registry | No
         return dataclasses.replace(mdp, name=source.strip())
     if (from_disk := from_file(source)) is not None:
         return from_disk
-
-    import gymnasium
-
-    if source in gymnasium.registry:
-        with gymnasium.make(str(source)) as env:
-            return _from_env(env)
+    if isinstance(source, str) and (found := _from_id(source, registry)):
+        return found
     raise UsageError(unknown("MDP", str(source), [*generators, *_TOY_TEXT]) + " Or give an existing .npz or map file.")
+
+
+def _from_id(env_id: str, registry: Registry) -> MDP | None:
+    """The MDP of a plugin's env or of a gymnasium env, if there is one with this id."""
+    name = env_id.partition("(")[0].strip()
+    if name in registry.envs:
+        made = make_with_options(registry.envs[name], parse_id(env_id))
+    elif spec := gymnasium_spec(name):
+        made = make_from_spec(spec, parse_id(env_id))
+    else:
+        return None
+    name = canonical_id(parse_id(env_id))
+    if isinstance(made, MDP):
+        return dataclasses.replace(made, name=name)
+    if not hasattr(made, "unwrapped"):
+        raise UsageError(f"{name} is neither an MDP nor a gymnasium env that lists its transitions")
+    with made:
+        return dataclasses.replace(_from_env(made), name=name)
 
 
 def _from_env(env: Any) -> MDP:

@@ -19,8 +19,10 @@ from auxtasks import (
     TasksLike,
     UsageError,
 )
+from auxtasks.calls import parse_id
 from auxtasks.identity import Identity
-from auxtasks_hosts.mdp import MDP, load_mdp
+from auxtasks_hosts.envs.catalogue import EnvLike, find_env
+from auxtasks_hosts.mdp import MDP
 from auxtasks_hosts.tabular.exact_metrics import FLOW_DISCOUNT, FLOW_FEATURES, FLOW_TIME, MOST_STATES, ExactMetrics
 from auxtasks_hosts.tabular.flows import Flow
 from auxtasks_hosts.tabular.settings import FlowSettings
@@ -52,14 +54,15 @@ class TabularHost:
         ),
     )
 
-    def find_env(self, env_id: str, registry: Registry) -> tuple[str, MDP] | None:
-        if not env_id.startswith("tabular/"):
+    def find_env(self, env: EnvLike, registry: Registry) -> tuple[str, MDP] | None:
+        # Other ids are not looked up, since their packages need not be installed for the flow's sake.
+        if isinstance(env, str) and not (env.startswith("tabular/") or parse_id(env).name in registry.envs):
             return None
-        name = env_id.removeprefix("tabular/")
-        return name, load_mdp(name, registry)
+        found = find_env(env, registry)
+        return (found.name.removeprefix("tabular/"), found.source) if found.family == "tabular" else None
 
     def prepare(self, config: RunConfig, registry: Registry) -> FlowExperiment:
-        if config.encoder or config.encoder_from:
+        if config.encoder or config.encoder_from or config.first_stage:
             raise UsageError("the flow's features are a table, so it takes no encoder")
         return FlowExperiment(config, registry)
 

@@ -169,7 +169,7 @@ def load_run(
     host = find_deep_host(run["host"], registry)
     spaces = run["env_details"].get("spaces")
     source = env or (Spaces.from_json(spaces) if spaces else run["env"])
-    settings = host.settings.of(run["agent"]).resolved(family_of(source))
+    settings = host.settings.of(run["agent"]).resolved(family_of(source, registry))
     arena = Arena(source, settings, registry)
     if env is None and (changes := differences(run["env_details"], arena.env.details())):
         raise UsageError(f"{run['env']} is no longer what {folder} was trained on: {'; '.join(changes)}")

@@ -107,7 +107,9 @@ class AgentIdentity:
     def _format1_changes(self, stored: Description) -> list[str]:
         original = stored["format1"]
         changes = task_changes(stored, self._algorithm.objective.terms)
-        if "code" in original["env_details"] and original["env_details"]["code"] != source_digest(self._arena.source):
+        if "code" in original["env_details"] and original["env_details"]["code"] != source_digest(
+            self._arena.source.source
+        ):
             changes.append("the source of the env has changed")
         if original["encoder"] and not self._format1_encoder().items() <= _hashable(original["encoder"]).items():
             changes.append("the source of the encoder has changed")

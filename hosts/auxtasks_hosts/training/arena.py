@@ -17,7 +17,7 @@ from auxtasks_hosts.data.loading import DataLike, load_dataset
 from auxtasks_hosts.data.random_play import random_play
 from auxtasks_hosts.data.replay import ReplayBuffer, Sequences
 from auxtasks_hosts.envs.base import JaxEnv
-from auxtasks_hosts.envs.catalogue import EnvLike, family_of, make_env
+from auxtasks_hosts.envs.catalogue import EnvLike, find_env, make_env
 from auxtasks_hosts.envs.scores import reference_scores
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import UnplayableEnv
@@ -41,6 +41,7 @@ class Arena:
     """An env, with the settings that trainers on it will use.
 
     Attributes:
+        source: what the env is made from.
         given: the settings that the user chose.
         env_settings: those of the env, with its family's defaults filled in.
         data: the dataset that takes replay's place, if there is one.
@@ -57,11 +58,11 @@ class Arena:
         registry: Registry | None = None,
         data: DataLike | None = None,
     ) -> None:
-        self.source = env
+        self.source = find_env(env, registry)
         self.given = given_in(settings)
         own = {name: value for name, value in self.given.items() if name in EnvSettings.declared}
-        self.env_settings = EnvSettings(**own).resolved(family_of(env))
-        self.env = make_env(env, self.env_settings, registry)
+        self.env_settings = EnvSettings(**own).resolved(self.source.family)
+        self.env = make_env(self.source, self.env_settings)
 
         limits.require_room_to_sample(self.env, self.env_settings, SAMPLE_SIZE)
         self.data = None if data is None else FixedReplay(load_dataset(data), self.env, self.env_settings.frame_stack)
@@ -86,7 +87,7 @@ class Arena:
     @functools.cached_property
     def reference_scores(self) -> tuple[float, float] | None:
         """The returns that normalise to 0 and to 1, if they are known."""
-        return reference_scores(self.env.played_mdp or self.env.name, self.env_settings.time_limit)
+        return reference_scores(self.env.played_mdp or self.source.id, self.env_settings.time_limit)
 
     def _sample(self) -> Sequences:
         if self.data:

@@ -3,15 +3,13 @@
 import os
 from pathlib import Path
 
-from gymnasium.envs.registration import EnvSpec
-
 from auxtasks import Registry, UsageError
 from auxtasks.errors import require_count
 from auxtasks_hosts.data.columns import checked_columns
 from auxtasks_hosts.data.dataset import Dataset, Origin, blaming
 from auxtasks_hosts.data.npz_files import require_writable, write_npz
 from auxtasks_hosts.data.recording import Policy, record
-from auxtasks_hosts.envs.catalogue import EnvLike, family_of, make_env
+from auxtasks_hosts.envs.catalogue import EnvLike, find_env, make_env
 from auxtasks_hosts.envs.settings import OF_TRANSITIONS, EnvSettings, inherited_settings
 from auxtasks_hosts.envs.spaces import Spaces
 from auxtasks_hosts.progress import busy
@@ -50,8 +48,8 @@ def collect(
     if path:
         require_writable(path)
 
-    family = family_of(env)
-    env_id = env.id if isinstance(env, EnvSpec) else env
+    env = find_env(env, registry)
+    family, env_id = env.family, env.id
     with busy(progress, "setting up"):
         agent = policy if policy is None or isinstance(policy, Agent) else load_run(policy, registry=registry)
         defaults = inherited_settings(agent.settings.given(), family, agent.env.name == env_id) if agent else {}
@@ -64,7 +62,7 @@ def collect(
     with blaming(f"what {played.name} gave"):
         columns = checked_columns(recorded._asdict())
     origin = Origin(
-        id=env_id if isinstance(env_id, str) else None,
+        id=env_id,
         family=family,
         settings={name: getattr(resolved, name) for name in OF_TRANSITIONS},
         details=played.details(),

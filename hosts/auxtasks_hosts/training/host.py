@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 
@@ -30,17 +29,20 @@ from auxtasks import (
 from auxtasks.identity import Identity
 from auxtasks.identity.defaults import changed_defaults
 from auxtasks.output import saved_in, table
-from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.data.dataset import Dataset
+from auxtasks_hosts.data.loading import DataLike, load_dataset
+from auxtasks_hosts.envs.catalogue import EnvLike, FoundEnv, find_env
 from auxtasks_hosts.envs.settings import EnvSettings
-from auxtasks_hosts.mdp import load_mdp
+from auxtasks_hosts.envs.spaces import Spaces
 from auxtasks_hosts.tabular.exact_metrics import ExactMetrics
 from auxtasks_hosts.training import limits
 from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import Arena
 from auxtasks_hosts.training.checkpoints import to_arrays
+from auxtasks_hosts.training.offline import offline_defaults
 from auxtasks_hosts.training.results import seed_result
 from auxtasks_hosts.training.settings import TrainingSettings
-from auxtasks_hosts.training.stored_encoder import Weights
+from auxtasks_hosts.training.stored_encoder import StoredEncoder, Weights
 from auxtasks_hosts.training.trainer import Trainer, choose_heaps
 
 _RETURNS = ("eval_return", "train_return")
@@ -70,14 +72,9 @@ class DeepHost:
         self.algorithm, self.settings, self.default_main = algorithm, settings, default_main
         self.metrics = HostMetrics(title=title or algorithm.__name__)
 
-    def find_env(self, env_id: str, registry: Registry) -> tuple[str, SharedEnv]:
-        source: EnvLike = env_id
-        if family_of(env_id) == "tabular":
-            source = load_mdp(env_id.removeprefix("tabular/"), registry)
-        elif family_of(env_id) == "gymnasium":
-            # A script may have registered it, and a worker does not run that script.
-            source = gymnasium.registry.get(env_id, env_id)
-        return env_id, SharedEnv(env_id, source)
+    def find_env(self, env: EnvLike, registry: Registry) -> tuple[str, SharedEnv]:
+        found = find_env(env, registry)
+        return found.name, SharedEnv(found)
 
     def prepare(self, config: RunConfig, registry: Registry) -> TrainingExperiment:
         return TrainingExperiment(self, config, registry)
@@ -102,23 +99,32 @@ def _small_arena(observation: str) -> Arena:
 class SharedEnv:
     """An env of a study, whose contenders share what is slow to make. None of that is sent to a worker."""
 
-    def __init__(self, env_id: str, source: EnvLike) -> None:
-        self.id, self.source = env_id, source
+    def __init__(self, found: FoundEnv) -> None:
+        self.found = found
+        self._datasets: dict[int, tuple[DataLike, Dataset]] = {}
         self._arenas: dict[Any, Arena] = {}
 
     def __reduce__(self) -> Any:
-        return SharedEnv, (self.id, self.source)
+        return SharedEnv, (self.found,)
 
-    def arena(self, settings: TrainingSettings, registry: Registry) -> Arena:
+    def dataset(self, data: DataLike) -> Dataset:
+        if id(data) not in self._datasets:
+            # Keeping the object keeps its id from being used again.
+            self._datasets[id(data)] = data, load_dataset(data)
+        return self._datasets[id(data)][1]
+
+    def arena(self, settings: TrainingSettings, registry: Registry, dataset: Dataset | None) -> Arena:
         own = {name: getattr(settings, name) for name in EnvSettings.declared}
-        key = tuple(own.values())
+        key = (*own.values(), dataset)
         if key not in self._arenas:
-            self._arenas[key] = Arena(self.source, own, registry)
+            # A study's MDP is known by its own name, so the file that it came from may move.
+            source = self.found.source if self.found.name.startswith("tabular/") else self.found
+            self._arenas[key] = Arena(source, own, registry, dataset)
         return self._arenas[key]
 
     @functools.cached_property
     def exact_metrics(self) -> ExactMetrics:
-        return ExactMetrics(self.source)
+        return ExactMetrics(self.found.source)
 
 
 class TrainingExperiment:
@@ -128,18 +134,25 @@ class TrainingExperiment:
         self._config, self._registry = config, registry
         self._env: SharedEnv = config.env
         settings, defaults = dict(config.settings), dict(config.defaults)
-        env: EnvLike | Arena | None = None if config.env is None else self._env.id
+        env: EnvLike | Arena | None = None if config.env is None else self._env.found
         self._kept: list[str] = []
         self._is_exact = False
         if config.in_study:
-            family = family_of(self._env.source)
+            family = self._env.found.family
+            dataset = None if config.data is None else self._env.dataset(config.data)
             today = _study_defaults(host.settings().resolved(family), config)
+            if dataset:
+                today |= offline_defaults(dataset, self._env.found)
+                if host.algorithm.acts and isinstance(self._env.found.source, Spaces):
+                    raise UsageError(f"{dataset.name} names no env that can be played. Give the study an env.")
+            if config.encoder_from:
+                today |= StoredEncoder.read(config.encoder_from).defaults(settings, family)
             self._kept = changed_defaults(defaults, today, settings)
             defaults = today | defaults
             resolved = host.settings.of(settings).resolved(family, defaults)
             settings |= {name: value for name, value in resolved.limits_for(config.steps).items() if name in settings}
             choose_heaps(family, resolved, config.main + config.tasks)
-            env = self._env.arena(resolved, registry)
+            env = self._env.arena(resolved, registry, dataset)
             if host.algorithm.acts and not config.main:
                 raise UsageError("an agent needs a main task to act on, so its contenders cannot train alone")
             self._is_exact = env.probes_every_state
@@ -149,8 +162,9 @@ class TrainingExperiment:
             main=config.main,
             settings=settings,
             encoder=config.encoder,
-            encoder_from=None if config.in_study else config.encoder_from,
-            data=config.data,
+            optimizer=config.optimizer,
+            encoder_from=config.encoder_from,
+            data=None if config.in_study else config.data,
             host=host.name_in(registry),
             registry=registry,
             defaults=defaults,
@@ -166,7 +180,7 @@ class TrainingExperiment:
         settings = self._trainer.settings
         reporting = {name: getattr(settings, name) for name in settings.names("reporting")}
         identity = self._trainer.describe(afresh=False).with_settings(reporting=reporting)
-        return identity.with_settings(pretrained=self._config.encoder_from) if self._config.encoder_from else identity
+        return identity.with_settings(pretrained=self._config.first_stage) if self._config.first_stage else identity
 
     def describe(self) -> Identity:
         return self._identity

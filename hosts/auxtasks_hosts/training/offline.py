@@ -8,7 +8,7 @@ from auxtasks import UsageError
 from auxtasks.folders import differences
 from auxtasks_hosts.data.dataset import Dataset
 from auxtasks_hosts.envs.base import Environment
-from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.envs.catalogue import FoundEnv
 from auxtasks_hosts.envs.settings import EnvSettings, inherited_settings
 from auxtasks_hosts.envs.spaces import UnplayableEnv
 
@@ -22,11 +22,11 @@ def without_settings_of_play(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in given.items() if name not in _OF_PLAY}
 
 
-def offline_defaults(dataset: Dataset, env: EnvLike) -> dict[str, Any]:
+def offline_defaults(dataset: Dataset, env: FoundEnv) -> dict[str, Any]:
     """The env is as it was when the data was collected, unless the user says otherwise."""
     defaults = {"num_envs": 1, "warmup": 0}
     if origin := dataset.origin:
-        return defaults | inherited_settings(origin.settings, family_of(env), origin.id == env)
+        return defaults | inherited_settings(origin.settings, env.family, origin.id == env.name)
     return defaults
 
 

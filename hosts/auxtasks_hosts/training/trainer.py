@@ -28,7 +28,7 @@ from auxtasks_hosts.data.dataset import Dataset
 from auxtasks_hosts.data.loading import DataLike, load_dataset
 from auxtasks_hosts.defaults import PRETRAINING_HOST, TRAINING_HOST
 from auxtasks_hosts.envs.base import JaxEnv, PythonEnv
-from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.envs.catalogue import EnvLike, family_of, find_env
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import Spaces
 from auxtasks_hosts.mdp import goal_transfer
@@ -100,7 +100,7 @@ class Trainer:
             raise UsageError("pretraining needs at least one task, such as random_cumulants")
         arena_data = env.data.dataset if isinstance(env, Arena) and env.data else None
         dataset = arena_data if data is None else load_dataset(data)
-        self._source = _source_of(env, dataset, deep_host.algorithm.acts)
+        self._source = find_env(_source_of(env, dataset, deep_host.algorithm.acts), registry)
         self._given = given_in(env.given if isinstance(env, Arena) and settings is None else settings)
         self._family = family_of(self._source)
         if dataset:
@@ -362,7 +362,7 @@ def train(
     """Train an agent with auxiliary tasks, and then evaluate its greedy policy.
 
     Args:
-        env: a gymnasium id, ``gymnax/<id>``, ``tabular/<MDP>``, an ``MDP``, or a function that makes a new env.
+        env: an id, with any options; an ``MDP``; a gymnax env; or a function or class that makes a new env.
         tasks: the auxiliary tasks: a spec, a task, a weighted sum or a list.
         steps: agent steps in all, summed over envs.
         main: the task on whose values the agent acts; by default the host's own, which for DQN is ``q``.
