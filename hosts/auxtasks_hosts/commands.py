@@ -207,6 +207,8 @@ class CollectCommand(Command):
     observation: Annotated[str | None, _env_flag("observation")] = None
     distractors: Annotated[int | None, _env_flag("distractors")] = None
     distractor_kind: Annotated[str | None, _env_flag("distractor_kind")] = None
+    channel_axis: Annotated[str | None, _env_flag("channel_axis")] = None
+    integers: Annotated[str | None, _env_flag("integers")] = None
     sticky_actions: Annotated[float | None, _env_flag("sticky_actions")] = None
     full_action_space: Annotated[bool | None, _env_flag("full_action_space")] = None
     time_limit: Annotated[int | None, _env_flag("time_limit")] = None

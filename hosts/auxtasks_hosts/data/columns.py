@@ -32,6 +32,27 @@ class Columns(NamedTuple):
     timeouts: np.ndarray
 
 
+class Masks(NamedTuple):
+    """``[N, A]`` booleans: the actions that were allowed before each step, and after it."""
+
+    action_masks: np.ndarray
+    next_action_masks: np.ndarray
+
+
+def checked_masks(arrays: Mapping[str, Any], steps: int) -> Masks | None:
+    """The masks among a dataset's arrays, if it has any."""
+    if not any(key in arrays for key in Masks._fields):
+        return None
+    if not all(key in arrays for key in (*Masks._fields, "next_observations")):
+        raise UsageError("masks need all three of action_masks, next_action_masks and next_observations")
+    masks = Masks._make(_numbers(key, arrays[key]) for key in Masks._fields)
+    for key, mask in masks._asdict().items():
+        if mask.ndim != 2 or len(mask) != steps:
+            raise UsageError(f"{key} has shape {mask.shape}, and needs a row of flags for each of {steps:,} steps")
+        require_whole_numbers(key, mask, 0, 1, "a flag must be 0 or 1")
+    return Masks._make(mask.astype(bool) for mask in masks)
+
+
 def require_room(what: str, needed: int) -> None:
     memory.require_room(what, needed, memory.available_memory(), "A dataset is held in memory, so use fewer steps.")
 

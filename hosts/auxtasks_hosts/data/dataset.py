@@ -12,8 +12,9 @@ import gymnasium
 import numpy as np
 
 from auxtasks import UsageError
-from auxtasks_hosts.data.columns import Columns, require_whole_numbers
+from auxtasks_hosts.data.columns import Columns, Masks, checked_columns, checked_masks, require_whole_numbers
 from auxtasks_hosts.envs.catalogue import EnvLike
+from auxtasks_hosts.envs.parts import Part
 from auxtasks_hosts.envs.spaces import Spaces
 
 _MOST_INFERRED = 2**18
@@ -43,12 +44,21 @@ class Dataset:
         name: what messages call it.
         columns: the arrays, under their D4RL names.
         spaces: the env's observations and actions, if the source states them.
+        masks: the actions that the env's infos allowed, if they said.
     """
 
     name: str
     columns: Columns = dataclasses.field(repr=False)
     spaces: Spaces | None = None
     origin: Origin | None = None
+    masks: Masks | None = dataclasses.field(default=None, repr=False)
+
+    @classmethod
+    def of_arrays(
+        cls, name: str, arrays: Mapping[str, Any], spaces: Spaces | None = None, origin: Origin | None = None
+    ) -> Dataset:
+        columns = checked_columns(arrays)
+        return cls(name, columns, spaces, origin, checked_masks(arrays, len(columns.actions)))
 
     def __len__(self) -> int:
         return len(self.columns.actions)
@@ -81,7 +91,8 @@ class Dataset:
         columns = self.columns
         limits = f"must lie from 0 to {_MOST_INFERRED:,} unless an env is given"
         require_whole_numbers("actions", columns.actions, 0, _MOST_INFERRED, f"an action {limits}")
-        make = functools.partial(Spaces, name="a dataset", num_actions=int(columns.actions.max()) + 1)
+        num_actions = self.masks.action_masks.shape[1] if self.masks else int(columns.actions.max()) + 1
+        make = functools.partial(Spaces, name="a dataset", num_actions=num_actions, mask_in_info=bool(self.masks))
         obs = columns.observations
         most = int(max(obs.max(), columns.next_observations.max()))
         if obs.size == len(obs) and obs.dtype.kind != "f":
@@ -89,7 +100,8 @@ class Dataset:
                 require_whole_numbers(key, getattr(columns, key), 0, _MOST_INFERRED, f"a state's number {limits}")
             return make(kind="states", most=most)
         if obs.dtype == np.uint8:
-            return make(kind="bytes", shape=obs.shape[1:], most=255 if most > 1 else 1)
+            part = Part(kind="bytes", shape=obs.shape[1:], most=255 if most > 1 else 1).having_seen(most)
+            return make(kind="bytes", shape=part.shape, most=part.most, parts=(part,) if part.seen_below else ())
         return make(kind="floats", shape=obs.shape[1:] or (1,))
 
 

@@ -1,6 +1,7 @@
 """A dataset in replay's place: fitted to an env, and read by the same rules."""
 
 import functools
+import logging
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ from auxtasks.identity.digests import digest
 from auxtasks_hosts.data.columns import pieces, require_room, require_whole_numbers
 from auxtasks_hosts.data.dataset import Dataset, blaming
 from auxtasks_hosts.data.replay import DeviceStorage, ReplayBuffer, Sequences, Steps
-from auxtasks_hosts.envs.base import Environment
+from auxtasks_hosts.envs.base import Environment, numbered_frames
+from auxtasks_hosts.envs.spaces import EnvWithSpaces
+
+_log = logging.getLogger("auxtasks")
 
 
 class FixedBuffer(ReplayBuffer):
@@ -38,6 +42,9 @@ class FixedReplay:
             require_whole_numbers("actions", columns.actions, env.first_action, last_action, why)
             before = _frames("observations", columns.observations, env)
             after = _frames("next_observations", columns.next_observations, env)
+            masks = _masks(dataset, env)
+            before = env.with_mask(before, masks[0])
+            after = env.with_mask(after, masks[1])
         steps = Steps(
             columns.actions - env.first_action, columns.rewards, columns.terminals, _ages(dataset.ends), after
         )
@@ -64,14 +71,25 @@ def _ages(ends: np.ndarray) -> np.ndarray:
     return rows - np.maximum.accumulate(np.where(begins, rows, 0))
 
 
+def _masks(dataset: Dataset, env: Environment) -> list[np.ndarray | None]:
+    """The allowed actions before and after each step, where the env's frames need them."""
+    if not env.appended_mask:
+        return [None, None]
+    if dataset.masks is None:
+        _log.warning("%s masks actions, but %s holds no masks, so targets use every action.", env.name, dataset.name)
+        return [None, None]
+    return [env.actions.allowed(mask) for mask in dataset.masks]
+
+
 def _frames(key: str, obs: np.ndarray, env: Environment) -> np.ndarray:
+    """A column of observations as frames without any appended mask."""
     space = env.observation_space
-    if obs.size == len(obs) and env.frame_shape in ((), (1,)):
-        obs = obs.reshape(len(obs), *env.frame_shape)
+    if obs.size == len(obs) and env.plain_shape in ((), (1,)):
+        obs = obs.reshape(len(obs), *env.plain_shape)
     if obs.shape[1:] == _shape_of_discrete_values(space):
         obs = _flattened(key, obs, env)
-    if obs.shape[1:] != env.frame_shape:
-        gives = "is a state's number" if isinstance(space, spaces.Discrete) else f"has shape {env.frame_shape}"
+    if obs.shape[1:] != env.plain_shape:
+        gives = "is a state's number" if isinstance(space, spaces.Discrete) else f"has shape {env.plain_shape}"
         raise UsageError(
             f"each row of {key} has shape {obs.shape[1:]}, but an observation of {env.name} {gives}. "
             "Check the env and its --distractors."
@@ -79,12 +97,15 @@ def _frames(key: str, obs: np.ndarray, env: Environment) -> np.ndarray:
     if isinstance(space, spaces.Discrete):
         first, last = int(space.start), int(space.start) + int(space.n) - 1
         require_whole_numbers(key, obs, first, last, f"{env.name} has the states {first} to {last}")
-        return env.to_frames(obs.astype(np.int64))
+        return numbered_frames(obs.astype(np.int64), first, int(space.n))
     if obs.dtype != env.frame_dtype:
         if env.frame_dtype == np.uint8:
             require_whole_numbers(key, obs, 0, 255, f"{env.name} shows whole numbers from 0 to 255")
         require_room(f"converting {key}", obs.size * np.dtype(env.frame_dtype).itemsize)
-    return obs.astype(env.frame_dtype, copy=False)
+    frames = obs.astype(env.frame_dtype, copy=False)
+    if isinstance(env, EnvWithSpaces):
+        env.layout.require_known_codes(frames)
+    return frames
 
 
 def _shape_of_discrete_values(space: spaces.Space) -> tuple[int, ...] | None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from auxtasks import UsageError
-from auxtasks_hosts.data.columns import checked_columns
 from auxtasks_hosts.data.dataset import Dataset, blaming
 from auxtasks_hosts.data.minari_files import read_minari
 from auxtasks_hosts.data.npz_files import read_npz
@@ -23,7 +22,7 @@ def load_dataset(data: DataLike) -> Dataset:
         return data
     if isinstance(data, Mapping):
         with blaming("the dataset"):
-            return Dataset("the dataset", checked_columns(data))
+            return Dataset.of_arrays("the dataset", data)
     if not isinstance(data, str | os.PathLike):
         raise UsageError(f"data must be a path, a Minari id or a dict of arrays, not {type(data).__name__}")
     path = Path(data).expanduser()

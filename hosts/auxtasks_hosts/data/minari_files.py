@@ -4,13 +4,15 @@ import math
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from gymnasium import spaces
 
 from auxtasks import UsageError
 from auxtasks_hosts.data.columns import checked_columns, require_room
 from auxtasks_hosts.data.dataset import Dataset
+from auxtasks_hosts.envs.actions import Actions
+from auxtasks_hosts.envs.layout import Packing
+from auxtasks_hosts.envs.parts import parts_of
 from auxtasks_hosts.envs.spaces import Spaces
 
 
@@ -28,31 +30,36 @@ def read_minari(source: Path) -> Dataset:
 
 def _read(source: Path) -> Dataset:
     stored = _open(source)
-    space, actions = stored.observation_space, stored.action_space
-    if not isinstance(actions, spaces.Discrete):
-        raise UsageError(f"its actions are {actions}, but they must be discrete. Continuous actions are not supported.")
-    if not space.is_np_flattenable:
-        raise UsageError(f"its observations are {space}, which has no fixed size")
+    if not isinstance(stored.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        raise UsageError(
+            f"its actions are {stored.action_space}, but they must be discrete. Continuous actions are not supported."
+        )
     if not stored.total_steps:
         raise UsageError("it has no steps")
-    known = Spaces.of(stored.env_spec.id if stored.env_spec else stored.id, space, actions)
+    name = stored.env_spec.id if stored.env_spec else stored.id
+    actions = Actions(name, stored.action_space)
+    packing = Packing(parts_of(name, stored.observation_space))
 
     steps = int(stored.total_steps)
-    dtype = np.dtype({"states": np.int64, "bytes": np.uint8, "floats": np.float32}[known.kind])
-    require_room("reading its observations", 2 * steps * math.prod(known.shape) * dtype.itemsize)
-    arrays = {key: np.empty((steps, *known.shape), dtype) for key in ("observations", "next_observations")}
+    dtype = np.dtype(np.int64 if packing.is_state else packing.dtype)
+    require_room("reading its observations", 2 * steps * math.prod(packing.shape) * dtype.itemsize)
+    arrays = {key: np.empty((steps, *packing.shape), dtype) for key in ("observations", "next_observations")}
     arrays |= {key: np.empty(steps) for key in ("actions", "rewards", "terminations", "truncations")}
     stop = 0
     for episode in stored.iterate_episodes():
         start, stop = stop, stop + len(episode.rewards)
-        observations = _as_array(space, episode.observations, stop - start + 1)
+        # Minari keeps a nested observation as a nest of columns.
+        observations = episode.observations if packing.is_state else packing.pack(episode.observations)
         arrays["observations"][start:stop] = observations[:-1]
         arrays["next_observations"][start:stop] = observations[1:]
-        for key in ("actions", "rewards", "terminations", "truncations"):
+        arrays["actions"][start:stop] = actions.from_env(episode.actions) + actions.first
+        for key in ("rewards", "terminations", "truncations"):
             arrays[key][start:stop] = np.ravel(getattr(episode, key))
         # An episode that was still going when the recording stopped may have neither flag.
         arrays["truncations"][stop - 1] = True
-    return Dataset(str(source), checked_columns({key: array[:stop] for key, array in arrays.items()}), known)
+    columns = checked_columns({key: array[:stop] for key, array in arrays.items()})
+    largest = np.maximum(columns.observations.max(axis=0), columns.next_observations.max(axis=0))
+    return Dataset(str(source), columns, Spaces.of(name, packing.parts_having_seen(largest), actions))
 
 
 def _open(source: Path) -> Any:
@@ -69,15 +76,3 @@ def _open(source: Path) -> Any:
         # Minari would find them by running whatever code the metadata names.
         raise UsageError("its metadata.json lacks observation_space or action_space")
     return minari.MinariDataset(folder)
-
-
-def _as_array(space: spaces.Space, observations: Any, rows: int) -> np.ndarray:
-    """Minari keeps a nested observation as a nest of columns."""
-    if isinstance(space, spaces.Box | spaces.Discrete):
-        return observations
-
-    def flattened(row: int) -> Any:
-        one = jax.tree.map(lambda column: column[row], observations, is_leaf=lambda node: isinstance(node, list))
-        return spaces.flatten(space, one)
-
-    return np.stack([flattened(row) for row in range(rows)])

@@ -14,7 +14,7 @@ import numpy as np
 from auxtasks import UsageError
 from auxtasks.folders import naming
 from auxtasks.output import to_json
-from auxtasks_hosts.data.columns import checked_columns, find_columns, require_room
+from auxtasks_hosts.data.columns import Masks, find_columns, require_room
 from auxtasks_hosts.data.dataset import Dataset, Origin
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import Spaces
@@ -33,13 +33,13 @@ def read_npz(path: Path) -> Dataset:
     except (OSError, EOFError, ValueError, zipfile.BadZipFile, zlib.error) as error:
         raise UsageError(f"it is not a readable .npz file ({error})") from None
     spaces, origin = _read_env(arrays) if _FORMAT_KEY in arrays else (None, None)
-    return Dataset(str(path), checked_columns(arrays), spaces, origin)
+    return Dataset.of_arrays(str(path), arrays, spaces, origin)
 
 
 def _read_arrays(archive: zipfile.ZipFile) -> dict[str, np.ndarray]:
     """Only the arrays that we use, once their headers have shown that they are plain and that they fit."""
     stored = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-    keys = [*find_columns(stored).values(), *(key for key in (_FORMAT_KEY, _ENV_KEY) if key in stored)]
+    keys = [*find_columns(stored).values(), *(key for key in (*Masks._fields, _FORMAT_KEY, _ENV_KEY) if key in stored)]
     sizes = {key: _size_of(archive, key) for key in keys}
     require_room(f"reading it, with {max(sizes, key=sizes.__getitem__)} as its largest column,", sum(sizes.values()))
     arrays = {}
@@ -85,8 +85,8 @@ def require_writable(path: Path) -> None:
 
 def write_npz(path: Path, dataset: Dataset) -> None:
     assert dataset.origin and dataset.spaces
-    env = dataclasses.asdict(dataset.origin) | {"spaces": dataclasses.asdict(dataset.spaces)}
-    arrays: dict[str, Any] = dataset.columns._asdict()
+    env = dataclasses.asdict(dataset.origin) | {"spaces": dataset.spaces.to_json()}
+    arrays: dict[str, Any] = dataset.columns._asdict() | (dataset.masks._asdict() if dataset.masks else {})
     arrays |= {_FORMAT_KEY: np.array(FORMAT), _ENV_KEY: np.array(to_json(env))}
     # Pictures shrink many times over. Floats hardly do, and trying is slow.
     save = np.savez_compressed if dataset.columns.observations.dtype == np.uint8 else np.savez

@@ -14,8 +14,9 @@ from jax import Array
 from auxtasks import PyTree
 from auxtasks.output import progress_bar
 from auxtasks_hosts.compiler import TunedJit
-from auxtasks_hosts.data.columns import Columns, require_room
+from auxtasks_hosts.data.columns import Columns, Masks, require_room
 from auxtasks_hosts.envs.base import Environment, JaxEnv, PythonEnv, StepResult, push
+from auxtasks_hosts.envs.masks import redrawn
 from auxtasks_hosts.progress import ticking
 from auxtasks_hosts.seeds import Stream, as_key, derive, env_seeds, key_data
 
@@ -42,8 +43,13 @@ class Policy:
     epsilon: float
 
 
-def record(env: Environment, steps: int, seed: int, policy: Policy | None, progress: bool) -> Columns:
-    """Exactly so many steps, at random if there is no policy. Each copy's steps lie together, in order."""
+def record(
+    env: Environment, steps: int, seed: int, policy: Policy | None, progress: bool
+) -> tuple[Columns, Masks | None]:
+    """Exactly so many steps, at random if there is no policy, and any masks that the observations do not hold.
+
+    Each copy's steps lie together, in order.
+    """
     frame_bytes = math.prod(env.frame_shape) * np.dtype(env.frame_dtype).itemsize
     require_room(f"collecting {steps:,} steps", steps * (2 * frame_bytes + 10))
     copies = int(np.clip(steps // _LEAST_STEPS_OF_A_COPY, 1, _MOST_COPIES))
@@ -71,12 +77,16 @@ def record(env: Environment, steps: int, seed: int, policy: Policy | None, progr
     kept.timeouts[:, -1] = True
     flat = Columns._make(column.reshape(-1, *column.shape[2:])[:steps] for column in kept)
     flat.timeouts[-1] = True
-    return flat._replace(
+    masks = None
+    if env.appended_mask:
+        masks = Masks(env.action_mask(flat.observations), env.action_mask(flat.next_observations))
+    columns = flat._replace(
         observations=env.to_observations(flat.observations),
         actions=flat.actions + env.first_action,
         next_observations=env.to_observations(flat.next_observations),
         timeouts=flat.timeouts & ~flat.terminals,
     )
+    return columns, masks
 
 
 def _random_actions(env: Environment, seed: int, shape: tuple[int, int], epsilon: float) -> np.ndarray:
@@ -104,6 +114,9 @@ def _play_compiled(env: JaxEnv, seed: int, random_actions: np.ndarray, policy: P
             keys, action = inputs
             if policy:
                 action = jnp.where(action < 0, policy.greedy(params, stack), action)
+            if env.masks_actions:
+                uniforms = jax.random.uniform(jax.random.fold_in(keys[0, 0], 2**31), (copies, env.num_actions))
+                action = redrawn(action, env.action_mask(stack[:, -1]), uniforms)
             states, result = env.step(keys, states, action)
             return (states, push(stack, result.current, result.ended)), _row(stack, action, result)
 
@@ -121,11 +134,15 @@ def _play_compiled(env: JaxEnv, seed: int, random_actions: np.ndarray, policy: P
 
 def _play_in_python(env: PythonEnv, seed: int, random_actions: np.ndarray, policy: Policy | None) -> Stretches:
     seeds = env_seeds(derive(seed, Stream.ENVS), random_actions.shape[1])
+    generator = np.random.default_rng(derive(seed, Stream.EXPLORATION, 1))
     with contextlib.closing(env.start(seeds)) as episodes:
         stack = env.first_stack(episodes.first, policy.depth if policy else 1)
         for actions in random_actions:
             if policy and actions.min() < 0:
                 actions = np.where(actions < 0, np.asarray(policy.greedy(policy.params, stack)), actions)
+            if env.masks_actions:
+                allowed = env.action_mask(stack[:, -1])
+                actions = redrawn(actions, allowed, generator.random(allowed.shape))
             result = episodes.step(actions)
             yield Columns._make(column[None] for column in _row(stack, actions, result))
             stack = push(stack, result.current, result.ended)

@@ -19,6 +19,8 @@ from jax import Array
 from auxtasks import PyTree, UsageError
 from auxtasks.identity.python_code import Inspection, inspect_code
 from auxtasks_hosts.envs import pictures
+from auxtasks_hosts.envs.actions import Actions
+from auxtasks_hosts.envs.masks import AppendedMask, all_if_none
 from auxtasks_hosts.mdp import MDP
 
 
@@ -58,6 +60,8 @@ class Environment(abc.ABC):
         mdp: the finite MDP whose states its frames are, if there is one.
         bytes_per_copy: the main memory that one running copy takes at least, where that is known.
         masks_actions: whether its frames say which actions may be taken.
+        appended_mask: how its frames hold a mask that is no part of the observation, if they do.
+        part_shapes: if a rendered frame is a vector that joins images and other parts, the shape of each.
     """
 
     name: str
@@ -68,6 +72,8 @@ class Environment(abc.ABC):
     mdp: MDP | None = None
     bytes_per_copy = 0
     masks_actions = False
+    appended_mask: AppendedMask | None = None
+    part_shapes: tuple[tuple[int, ...], ...] = ()
 
     @abc.abstractmethod
     def render(self, frames: Array) -> Array:
@@ -83,36 +89,63 @@ class Environment(abc.ABC):
         return self.mdp
 
     @property
+    def actions(self) -> Actions:
+        """The way from an action's number to what the env's own interface takes."""
+        return Actions(self.name, spaces.Discrete(self.num_actions, start=self.first_action))
+
+    @property
+    def plain_shape(self) -> tuple[int, ...]:
+        """The shape of a frame without any appended mask."""
+        return self.appended_mask.plain_shape if self.appended_mask else self.frame_shape
+
+    @property
     def observation_space(self) -> spaces.Space:
         """The observations, as the env's own interface gives them."""
         if self.frame_dtype == np.uint8:
-            return spaces.Box(0, 255, self.frame_shape, np.uint8)
-        return spaces.Box(-np.inf, np.inf, self.frame_shape, np.float32)
+            return spaces.Box(0, 255, self.plain_shape, np.uint8)
+        return spaces.Box(-np.inf, np.inf, self.plain_shape, np.float32)
 
     def details(self) -> dict[str, Any]:
         """What decides its behaviour, beside its name and the agent's settings."""
         return {}
 
+    def append_mask(self) -> None:
+        """Make room for a mask at the end of each frame. ``render`` must then read only ``without_mask(frames)``."""
+        self.appended_mask = AppendedMask(self.frame_shape, self.num_actions)
+        self.frame_shape = self.appended_mask.frame_shape
+        self.masks_actions = True
+
+    def with_mask(self, plain: Any, allowed: Any = None) -> Any:
+        """Whole frames, from plain ones and ``[..., A]`` booleans. By default every action is allowed."""
+        return self.appended_mask.join(plain, allowed) if self.appended_mask else plain
+
+    def without_mask(self, frames: Any) -> Any:
+        return self.appended_mask.plain(frames) if self.appended_mask else frames
+
     def action_mask(self, frames: Any) -> Any:
-        """``[..., A]`` booleans for ``[..., *frame_shape]`` frames, in NumPy or JAX. None if no action is masked."""
-        return None
+        """``[..., A]`` booleans for ``[..., *frame_shape]`` frames, in NumPy or JAX. None if no action is masked.
+
+        At least one action is always allowed, even at a terminal state and in a stack's padding.
+        """
+        return all_if_none(self.appended_mask.allowed(frames)) if self.appended_mask else None
 
     def to_frames(self, obs: Any) -> np.ndarray:
         """Observations, as the env's own interface gives them, as frames."""
-        return np.asarray(obs, self.frame_dtype)
+        return self.with_mask(np.asarray(obs, self.frame_dtype))
 
     def traced_frames(self, obs: Any) -> Array:
         """The same under ``jax.jit`` and ``jax.grad``, where nothing can be checked."""
-        return jnp.asarray(obs)
+        return self.with_mask(jnp.asarray(obs))
 
     def to_observations(self, frames: np.ndarray) -> np.ndarray:
         """The reverse of ``to_frames``, except that a nested observation stays flat."""
         space = self.observation_space
-        return frames + int(space.start) - 1 if isinstance(space, spaces.Discrete) else frames
+        plain = self.without_mask(frames)
+        return plain + int(space.start) - 1 if isinstance(space, spaces.Discrete) else plain
 
     def picture(self, frame: np.ndarray) -> np.ndarray:
         """A frame as RGB bytes."""
-        return pictures.draw(np.asarray(self.render(jnp.asarray(frame[None]))[0]))
+        return pictures.draw(np.asarray(self.render(jnp.asarray(frame[None]))[0]), self.part_shapes)
 
     def observe(self, stacks: Any) -> Array:
         """``[..., D, *frame_shape]`` stacks as observations, with the frames joined along the last axis."""

@@ -175,7 +175,7 @@ def make_env(env: EnvLike, settings: EnvSettings, registry: Registry | None = No
     found = find_env(env, registry)
     if isinstance(found.source, Spaces):
         # Any distractors are already part of its observations.
-        return UnplayableEnv(found.source)
+        return UnplayableEnv(found.source, settings)
     made = _make_plain_env(found, settings)
     made.name = found.name
     return with_distractors(made, settings) if settings.distractors else made

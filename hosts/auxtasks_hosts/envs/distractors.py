@@ -10,6 +10,7 @@ from jax import Array
 
 from auxtasks import PyTree, UsageError
 from auxtasks.identity.python_code import Inspection
+from auxtasks_hosts.envs.actions import Actions
 from auxtasks_hosts.envs.base import Environment, Episodes, JaxEnv, PythonEnv, StepResult, along_rows
 from auxtasks_hosts.envs.settings import EnvSettings
 
@@ -27,6 +28,8 @@ def with_distractors(env: Environment, settings: EnvSettings) -> Environment:
 class _Distracted(Environment):
     """A frame is the inner env's observation as a vector, and then the distractors, each of mean 0 and variance 1.
 
+    Any action mask comes last.
+
     ``noise`` is drawn afresh at every step. ``waves`` are the cosines and sines of angles that start at random and
     turn at fixed rates, so each step's distractors tell the next step's exactly.
     """
@@ -42,6 +45,9 @@ class _Distracted(Environment):
             raise UsageError(f"distractors are appended to a vector, and {inner.name} shows images of shape {shape}")
         self.count = settings.distractors
         self.frame_shape = (shape[0] + self.count,)
+        self.part_shapes = (*inner.part_shapes, (self.count,)) if inner.part_shapes else ()
+        if inner.masks_actions:
+            self.append_mask()
         self.are_waves = settings.distractor_kind == "waves"
         self.frequencies = np.geomspace(*_FREQUENCIES, num=(self.count + 1) // 2, dtype=np.float32)
 
@@ -49,11 +55,15 @@ class _Distracted(Environment):
     def played_mdp(self) -> Any:
         return self.inner.played_mdp
 
+    @property
+    def actions(self) -> Actions:
+        return self.inner.actions
+
     def details(self) -> dict[str, Any]:
         return self.inner.details()
 
     def render(self, frames: Array) -> Array:
-        return frames.astype(jnp.float32)
+        return self.without_mask(frames).astype(jnp.float32)
 
     def waves(self, angles: Any) -> Any:
         xp = angles.__array_namespace__()
@@ -77,15 +87,16 @@ class _DistractedJaxEnv(_Distracted, JaxEnv):
 
     def _frame(self, inner_frame: Array, angles: Array, key: Array) -> Array:
         distractors = self.waves(angles) if self.are_waves else jax.random.normal(key, (self.count,))
-        return jnp.concatenate([self.inner.render(inner_frame[None])[0], distractors])
+        plain = jnp.concatenate([self.inner.render(inner_frame[None])[0], distractors])
+        return self.with_mask(plain, self.inner.action_mask(inner_frame))
 
 
 class _DistractedPythonEnv(_Distracted, PythonEnv):
     def __init__(self, inner: PythonEnv, settings: EnvSettings) -> None:
         super().__init__(inner, settings)
         # Most envs show a float vector already, and then a call into JAX at every step can be spared.
-        is_plain = len(inner.frame_shape) == 1 and inner.frame_dtype == np.float32
-        self.as_vectors: Any = np.asarray if is_plain else jax.jit(inner.render)
+        is_plain = inner.plain_shape == (self.plain_shape[0] - self.count,) and inner.frame_dtype == np.float32
+        self.as_vectors: Any = inner.without_mask if is_plain else jax.jit(inner.render)
 
     def inspect(self) -> Inspection:
         return self.inner.inspect()
@@ -124,4 +135,5 @@ class _DistractedEpisodes(Episodes):
             distractors = self.kind.waves(self._angles)
         else:
             distractors = self._generator.standard_normal((len(inner_frames), self.kind.count), np.float32)
-        return np.concatenate([self.kind.as_vectors(inner_frames), distractors], axis=1, dtype=np.float32)
+        plain = np.concatenate([self.kind.as_vectors(inner_frames), distractors], axis=1, dtype=np.float32)
+        return self.kind.with_mask(plain, self.kind.inner.action_mask(inner_frames))

@@ -1,22 +1,28 @@
 """Any gymnasium env with discrete actions."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from auxtasks import UsageError
+from auxtasks import RunFailed, UsageError
 from auxtasks.composition import lasting_repr
 from auxtasks.errors import unknown
 from auxtasks.identity.fingerprints import ATTRIBUTE
 from auxtasks.identity.python_code import Inspection, inspect_code
-from auxtasks_hosts.envs.base import Episodes, PythonEnv, StepResult
+from auxtasks_hosts.envs.base import Episodes, PythonEnv
+from auxtasks_hosts.envs.checks import OLD_API, describe_exception
+from auxtasks_hosts.envs.gymnasium_episodes import GymnasiumEpisodes
+from auxtasks_hosts.envs.parts import Part, name_of, parts_of, text_paths
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import EnvWithSpaces
+
+_TRIAL_STEPS = 200
+_log = logging.getLogger("auxtasks")
 
 
 class GymnasiumEnv(EnvWithSpaces, PythonEnv):
@@ -36,21 +42,54 @@ class GymnasiumEnv(EnvWithSpaces, PythonEnv):
             raise UsageError(f"{unknown('env', env_id, usual)} {hint}") from None
         except (gymnasium.error.Error, ImportError, ValueError) as error:
             raise UsageError(f"cannot make the env {env_id!r}: {error} (CartPole-v1 is one that works.)") from None
-        if not isinstance(actions, spaces.Discrete):
-            kind = "continuous actions" if isinstance(actions, spaces.Box) else "actions"
-            raise UsageError(f"{env_id} has {kind}, {actions}. DQN needs a Discrete action space, as in CartPole-v1.")
-        super().__init__(env_id, space, actions)
+        except Exception as error:
+            raise UsageError(f"cannot make the env {env_id!r}: {describe_exception(error)}") from error
+
+        # Only play shows whether bytes are codes, and whether infos hold masks. Until then, assume nothing of either.
+        plainly = EnvSettings(channel_axis="last", integers="quantities")
+        super().__init__(env_id, space, actions, plainly, parts_of(env_id, space), mask_in_info=True)
+        parts, mask_in_info = self._try_out()
+        super().__init__(env_id, space, actions, settings, parts, mask_in_info)
+        self._give_notes()
+
+    def _try_out(self) -> tuple[list[Part], bool]:
+        """Play one copy at random, with every check. Return its parts as seen, and whether any info held a mask."""
+        generator = np.random.default_rng(0)
+        try:
+            with contextlib.closing(GymnasiumEpisodes(self, [0])) as episodes:
+                frames = largest = episodes.first
+                for _ in range(_TRIAL_STEPS):
+                    result = episodes.step(generator.choice(np.flatnonzero(self.action_mask(frames)), size=1))
+                    frames = result.current
+                    largest = np.maximum(largest, np.maximum(result.frame, frames))
+        except RunFailed as error:
+            raise UsageError(str(error)) from error.__cause__
+        return self.layout.parts_having_seen(self.without_mask(largest)), episodes.has_seen_a_mask
+
+    def _give_notes(self) -> None:
+        for path in text_paths(self.observation_space):
+            _log.warning("In %s, %s is text, and is left out.", self.name, name_of(path))
+        for view in self.layout.views:
+            if view.part.seen_below and view.divisor == 1:
+                _log.warning(
+                    "In %s, %s showed only small numbers, which are read as codes and not as brightness. "
+                    "--integers quantities would divide them by 255.",
+                    self.name,
+                    view.part.name,
+                )
 
     def make(self, **options: Any) -> gymnasium.Env:
         if not callable(self._source):
             return gymnasium.make(self._source, max_episode_steps=self._time_limit, disable_env_checker=True, **options)
         env = self._source()
         if not isinstance(env, gymnasium.Env):
-            raise UsageError(f"it must return one gymnasium.Env, not {type(env).__name__}")
+            is_old = any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__)
+            advice = f". {OLD_API}" if is_old else ""
+            raise UsageError(f"it must return one gymnasium.Env, not {type(env).__name__}{advice}")
         return gymnasium.wrappers.TimeLimit(env, self._time_limit) if self._time_limit else env
 
     def details(self) -> dict[str, Any]:
-        return {"factory": self._made} if callable(self._source) else {}
+        return super().details() | ({"factory": self._made} if callable(self._source) else {})
 
     def inspect(self) -> Inspection:
         with contextlib.closing(self.make()) as env:
@@ -71,52 +110,13 @@ class GymnasiumEnv(EnvWithSpaces, PythonEnv):
 
     def film(self, seed: int) -> Episodes:
         options = {"render_mode": "rgb_array"} if self._renders and not callable(self._source) else {}
-        return _Episodes(self, [seed], **options)
+        return GymnasiumEpisodes(self, [seed], **options)
 
     def start(self, seeds: Sequence[int]) -> Episodes:
-        return _Episodes(self, seeds)
+        return GymnasiumEpisodes(self, seeds)
 
 
 def _name_of(source: str | EnvSpec | Callable[[], Any]) -> str:
     if isinstance(source, EnvSpec):
         return source.id
     return source if isinstance(source, str) else getattr(source, "__name__", type(source).__name__)
-
-
-class _Episodes(Episodes):
-    """A plain loop over envs. It is faster than gymnasium's vector env, and has no autoreset modes."""
-
-    kind: GymnasiumEnv
-
-    def __init__(self, kind: GymnasiumEnv, seeds: Sequence[int], **options: Any) -> None:
-        self.kind = kind
-        self._envs = [kind.make(**options) for _ in seeds]
-        if len({id(env.unwrapped) for env in self._envs}) < len(seeds):
-            raise UsageError(f"{kind.name} gave the same env twice. It must make a new one at each call.")
-        self.first = np.empty((len(seeds), *kind.frame_shape), kind.frame_dtype)
-        for i, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
-            self.first[i] = kind.to_frame(env.reset(seed=int(seed))[0])
-
-    def step(self, actions: np.ndarray) -> StepResult:
-        to_frame, count = self.kind.to_frame, len(self._envs)
-        frame, current = np.empty_like(self.first), np.empty_like(self.first)
-        reward, terminated, ended = np.empty(count, np.float32), np.empty(count, bool), np.empty(count, bool)
-        for i, (env, action) in enumerate(zip(self._envs, actions.tolist(), strict=True)):
-            obs, reward[i], terminal, truncated, _ = env.step(action + self.kind.first_action)
-            current[i] = frame[i] = to_frame(obs)
-            terminated[i], ended[i] = terminal, terminal or truncated
-            if terminal or truncated:
-                current[i] = to_frame(env.reset()[0])
-        return StepResult(frame, reward, terminated, ended, current)
-
-    def picture(self, frame: np.ndarray) -> np.ndarray:
-        if self._envs[0].render_mode != "rgb_array":
-            return super().picture(frame)
-        try:
-            return np.asarray(self._envs[0].render())
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise UsageError(f"cannot draw {self.kind.name}: {error}") from None
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()

@@ -1,13 +1,23 @@
 """Observations as RGB bytes, for envs that have no renderer of their own."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 _COLOURS = np.array([(255, 190, 60), (90, 100, 120), (80, 200, 120), (90, 160, 255), (230, 90, 90), (190, 120, 230)])
 _BAR_HEIGHT = 41
 
 
-def draw(obs: np.ndarray) -> np.ndarray:
-    """Grey and RGB images as they are, other images with a colour a channel, and vectors as bars."""
+def draw(obs: np.ndarray, part_shapes: Sequence[tuple[int, ...]] = ()) -> np.ndarray:
+    """Grey and RGB images as they are, other images with a colour a channel, and vectors as bars.
+
+    Of a vector that joins several parts, the first image is drawn.
+    """
+    for shape in part_shapes:
+        part, obs = np.split(obs, [math.prod(shape)])
+        if len(shape) == 3:
+            return draw(part.reshape(shape))
     if obs.ndim == 1:
         heights = np.linspace(1, -1, _BAR_HEIGHT)[:, None]
         bars = (heights * np.tanh(obs) >= 0) & (np.abs(heights) <= np.abs(np.tanh(obs)))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from auxtasks.settings import HostSettings, setting
 
-OF_OBSERVATIONS = ("observation", "distractors", "distractor_kind")
+OF_OBSERVATIONS = ("observation", "distractors", "distractor_kind", "channel_axis", "integers")
 OF_TRANSITIONS = (*OF_OBSERVATIONS, "sticky_actions", "full_action_space", "time_limit")
 """The settings that decide what an env gives. The others shape what the learner makes of it, or an evaluation."""
 
@@ -35,6 +35,18 @@ class EnvSettings(HostSettings):
     )
     observation: Literal["one_hot", "code", "coordinates", "pixels"] = setting(
         "one_hot", "What a tabular env shows of its state.", role="env", only_for=("tabular",)
+    )
+    channel_axis: Literal["auto", "first", "last", "shortest"] = setting(
+        "auto",
+        "Which axis of an image holds its channels. With auto, a shape that leaves it in doubt is refused.",
+        role="env",
+        only_for=("gymnasium",),
+    )
+    integers: Literal["auto", "codes", "quantities"] = setting(
+        "auto",
+        "Whether a Box of whole numbers holds codes, which become one-hot, or quantities such as brightness.",
+        role="env",
+        only_for=("gymnasium",),
     )
     distractors: int = setting(
         0, "Inputs that have nothing to do with the task, appended to each observation.", most=16_384, role="env"

@@ -4,69 +4,102 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 from jax import Array
 
 from auxtasks import UsageError
+from auxtasks_hosts.envs.actions import Actions
 from auxtasks_hosts.envs.base import Environment, Episodes, numbered_frames
-
-_MOST_CHANNELS = 16
+from auxtasks_hosts.envs.layout import FrameLayout, Packing
+from auxtasks_hosts.envs.masks import all_if_none
+from auxtasks_hosts.envs.parts import Part, parts_of
+from auxtasks_hosts.envs.settings import EnvSettings
 
 
 class EnvWithSpaces(Environment):
-    """Images stay images, a ``Discrete`` observation becomes one-hot, and all else is flattened."""
+    """An env whose frames follow a ``FrameLayout``.
 
-    def __init__(self, name: str, space: spaces.Space, actions: spaces.Discrete) -> None:
-        self.name, self._space = name, space
-        self.num_actions, self.first_action = int(actions.n), int(actions.start)
-        self.to_frame: Callable[[Any], Any]
-        if isinstance(space, spaces.Discrete):
-            self.frame_shape, self.frame_dtype = (), np.int32
-            # Counted from 1, since 0 pads a stack.
-            self.to_frame = lambda obs: obs - space.start + 1
-        elif isinstance(space, spaces.Box):
-            self.frame_shape, self.frame_dtype = (space.shape, np.uint8 if space.dtype == np.uint8 else np.float32)
-            self.to_frame = lambda obs: obs
-        elif space.is_np_flattenable:
-            self.frame_shape, self.frame_dtype = (spaces.flatdim(space),), np.float32
-            self.to_frame = functools.partial(spaces.flatten, space)
-        else:
-            raise UsageError(f"{name} observes {space}, which has no fixed size. Wrap it to give a Box.")
+    Args:
+        parts: those of ``space``, with whatever is known of them beyond it.
+        mask_in_info: whether frames need room for a mask. They do not if the observation has its own.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        space: spaces.Space,
+        actions: spaces.Space,
+        settings: EnvSettings,
+        parts: Sequence[Part],
+        mask_in_info: bool = False,
+    ) -> None:
+        self.name = name
+        self._space = space
+        self._actions = Actions(name, actions)
+        self.num_actions = self._actions.count
+        self.first_action = self._actions.first
+        self.layout = FrameLayout(name, parts, settings)
+        self.frame_shape = self.layout.shape
+        self.frame_dtype = self.layout.dtype
+        self.part_shapes = self.layout.part_shapes
+        self.appended_mask = None
+        self.masks_actions = any(part.is_mask for part in parts)
+        if self.masks_actions:
+            try:
+                self._actions.require_mask_size(sum(part.size for part in parts if part.is_mask))
+            except UsageError as error:
+                raise UsageError(f"cannot use {name}: {error}") from None
+        elif mask_in_info:
+            self.append_mask()
+
+    @property
+    def actions(self) -> Actions:
+        return self._actions
 
     @property
     def observation_space(self) -> spaces.Space:
         return self._space
 
+    def details(self) -> dict[str, Any]:
+        """Whether bytes are codes may depend on what the env showed, and the settings do not record that."""
+        views = [view for view in self.layout.views if view.codes or (view.part.seen_below and view.divisor == 1)]
+        return {"codes": {view.part.name: view.codes for view in views}} if views else {}
+
+    def stated_mask(self, frames: Any) -> Any:
+        """The allowed actions as the env stated them, even if there are none."""
+        if self.appended_mask:
+            return self.appended_mask.allowed(frames)
+        return self.actions.allowed(self.layout.mask(frames))
+
+    def action_mask(self, frames: Any) -> Any:
+        return all_if_none(self.stated_mask(frames)) if self.masks_actions else None
+
     def to_frames(self, obs: Any) -> np.ndarray:
-        if isinstance(self._space, spaces.Discrete):
-            return numbered_frames(obs, int(self._space.start), int(self._space.n))
-        if isinstance(obs, list):
+        first = self.layout.parts[0]
+        if self.layout.is_state:
+            return self.with_mask(numbered_frames(obs, first.starts[0], first.sizes[0]))
+        if isinstance(obs, list) and first.path:
             return np.stack([self.to_frames(item) for item in obs])
-        return super().to_frames(self.to_frame(obs))
+        plain = np.asarray(obs if self._is_packed(obs) else self.layout.pack(obs), self.frame_dtype)
+        self.layout.require_known_codes(plain)
+        return self.with_mask(plain)
 
     def traced_frames(self, obs: Any) -> Array:
-        is_discrete = isinstance(self._space, spaces.Discrete)
-        return jnp.asarray(self.to_frame(jnp.asarray(obs)) if is_discrete else obs)
+        return super().traced_frames(obs if self._is_packed(obs) else self.layout.pack(obs, jnp))
+
+    def _is_packed(self, obs: Any) -> bool:
+        """A nested observation may also come flat, as a dataset holds it."""
+        if self.layout.is_state or not isinstance(obs, np.ndarray | Array):
+            return False
+        return self.layout.is_array or obs.shape[-1:] == self.layout.shape
 
     def render(self, frames: Array) -> Array:
-        space, shape = self._space, self.frame_shape
-        if isinstance(space, spaces.Discrete):
-            return jax.nn.one_hot(frames - 1, int(space.n), dtype=jnp.float32)
-        values = frames.astype(jnp.float32)
-        if isinstance(space, spaces.Box) and space.dtype == np.uint8:
-            values /= max(int(space.high.max()), 1)
-        if len(shape) == 3:
-            channels_first = shape[0] < min(shape[1:]) and shape[0] <= _MOST_CHANNELS
-            return jnp.moveaxis(values, 1, -1) if channels_first else values
-        if len(shape) == 2 and min(shape) > _MOST_CHANNELS:
-            return values[..., None]
-        return values.reshape(len(values), -1)
+        return self.layout.render(self.without_mask(frames))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -76,6 +109,8 @@ class Spaces:
     Attributes:
         kind: an observation is a state's number, an array of bytes or an array of floats.
         least, most: the limits of a state's number, or of a byte.
+        parts: what the array is made of, where it cannot be read without knowing that.
+        mask_in_info: whether a mask comes with each observation.
     """
 
     name: str = dataclasses.field(compare=False)
@@ -85,36 +120,51 @@ class Spaces:
     most: int = 0
     num_actions: int
     first_action: int = 0
+    parts: tuple[Part, ...] = ()
+    mask_in_info: bool = False
 
     @classmethod
-    def of(cls, name: str, space: spaces.Space, actions: spaces.Discrete) -> Spaces:
-        make = functools.partial(cls, name=name, num_actions=int(actions.n), first_action=int(actions.start))
-        if isinstance(space, spaces.Discrete):
-            return make(kind="states", least=int(space.start), most=int(space.start) + int(space.n) - 1)
-        if not isinstance(space, spaces.Box):
-            return make(kind="floats", shape=(spaces.flatdim(space),))
-        if space.dtype == np.uint8:
-            return make(kind="bytes", shape=space.shape, most=int(space.high.max()))
-        return make(kind="floats", shape=space.shape)
+    def of(cls, name: str, parts: Sequence[Part], actions: Actions, mask_in_info: bool = False) -> Spaces:
+        make = functools.partial(
+            cls, name=name, num_actions=actions.count, first_action=actions.first, mask_in_info=mask_in_info
+        )
+        packing = Packing(parts)
+        first = parts[0]
+        if packing.is_state:
+            return make(kind="states", least=first.starts[0], most=first.starts[0] + first.sizes[0] - 1)
+        may_be_codes = first.seen_below or (first.kind == "integers" and first.is_image)
+        if packing.is_mixed or may_be_codes or any(part.is_mask for part in parts):
+            make = functools.partial(make, parts=tuple(dataclasses.replace(part, space=None) for part in parts))
+        if packing.dtype == np.uint8:
+            return make(kind="bytes", shape=packing.shape, most=255 if packing.is_mixed else first.most)
+        return make(kind="floats", shape=packing.shape)
 
     @classmethod
     def of_env(cls, env: Environment) -> Spaces:
-        return cls.of(env.name, env.observation_space, spaces.Discrete(env.num_actions, start=env.first_action))
+        layout = getattr(env, "layout", None)
+        parts = layout.parts if isinstance(layout, Packing) else parts_of(env.name, env.observation_space)
+        return cls.of(env.name, parts, env.actions, env.appended_mask is not None)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Spaces:
-        return cls(**{**stored, "shape": tuple(stored["shape"])})
+        parts = tuple(map(Part.from_json, stored.get("parts", ())))
+        return cls(**{**stored, "shape": tuple(stored["shape"]), "parts": parts})
+
+    def to_json(self) -> dict[str, Any]:
+        stored = vars(self) | {"shape": list(self.shape), "parts": [part.to_json() for part in self.parts]}
+        return {name: value for name, value in stored.items() if value or name not in ("parts", "mask_in_info")}
 
     def __str__(self) -> str:
+        actions = f"{self.num_actions} actions" + (" with a mask" if self.mask_in_info else "")
         if self.kind == "states":
-            return f"{self.most - self.least + 1:,} states and {self.num_actions} actions"
-        return f"observations of shape {self.shape} and {self.num_actions} actions"
+            return f"{self.most - self.least + 1:,} states and {actions}"
+        return f"observations of shape {self.shape} and {actions}"
 
 
 class UnplayableEnv(EnvWithSpaces):
     """The env behind a dataset, of which only the spaces are known. Its observations can be encoded."""
 
-    def __init__(self, known: Spaces) -> None:
+    def __init__(self, known: Spaces, settings: EnvSettings) -> None:
         self._known = known
         space: spaces.Space
         if known.kind == "states":
@@ -123,10 +173,12 @@ class UnplayableEnv(EnvWithSpaces):
             space = spaces.Box(0, known.most, known.shape, np.uint8)
         else:
             space = spaces.Box(-np.inf, np.inf, known.shape, np.float32)
-        super().__init__(known.name, space, spaces.Discrete(known.num_actions, start=known.first_action))
+        actions = spaces.Discrete(known.num_actions, start=known.first_action)
+        parts = known.parts or parts_of(known.name, space)
+        super().__init__(known.name, space, actions, settings, parts, known.mask_in_info)
 
     def details(self) -> dict[str, Any]:
-        return {"spaces": dataclasses.asdict(self._known) | {"shape": list(self._known.shape)}}
+        return super().details() | {"spaces": self._known.to_json()}
 
     def film(self, seed: int) -> Episodes:
         raise UsageError(f"{self.name} is known only from a dataset, so it cannot be played")

@@ -25,10 +25,11 @@ def from_file(source: str | os.PathLike[str]) -> MDP | None:
     path = Path(source).expanduser()
     options = ""
     # A file's own name may end in brackets, so that reading comes first.
-    if not path.is_file() and (match := re.fullmatch(r"(.+?)\s*(\([^()]*\))\s*", str(path))):
+    if not os.path.isfile(path) and (match := re.fullmatch(r"(.+?)\s*(\([^()]*\))\s*", str(path))):  # noqa: PTH113
         path = Path(match[1])
         options = match[2]
-    if not path.is_file():
+    # Path.is_file raises an error if an id's options are longer than a file name may be.
+    if not os.path.isfile(path):  # noqa: PTH113
         return None
     read = _from_npz if path.suffix.lower() == ".npz" else _from_map_file
     call = parse_call(f"file{options}", "MDP")._replace(name=path.name)

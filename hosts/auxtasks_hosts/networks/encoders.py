@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
@@ -84,21 +85,72 @@ class ConvNet(nnx.Module):
         width: int,
         layers: Layers,
     ) -> None:
-        *sides, channels = obs_shape
-        self.convolutions: nnx.List[Conv] = nnx.List()
-        for outputs, side, stride in convolutions:
-            if len(sides) != 2 or min(sides) < side:
-                raise ValueError("its convolutions need a larger image, with channels last")
-            self.convolutions.append(Conv(channels, outputs, side, stride, layers))
-            sides, channels = [(size - side) // stride + 1 for size in sides], outputs
-        self.top = DenseEncoder(math.prod(sides) * channels, [width], layers)
+        self.convolutions, outputs = _make_convolutions(obs_shape, convolutions, layers)
+        self.top = DenseEncoder(outputs, [width], layers)
 
     def __call__(self, obs: Array) -> Activations:
-        x, layers = obs, {}
-        for i, convolution in enumerate(self.convolutions):
-            x = layers[f"conv{i + 1}"] = jax.nn.relu(convolution(x))
+        x, layers = _convolve(self.convolutions, obs)
         features, top_layers = self.top(x)
         return features, layers | top_layers
+
+
+class MixedNet(nnx.Module):
+    """Convolutions for each image among the parts, then one dense layer on their outputs and the other parts.
+
+    Its input is ``depth`` frames side by side, in each of which the flattened parts lie side by side.
+    """
+
+    def __init__(self, part_shapes: Sequence[Shape], depth: int, width: int, layers: Layers) -> None:
+        self.part_shapes = tuple(part_shapes)
+        self.depth = depth
+        self.towers: nnx.List[nnx.List[Conv]] = nnx.List()
+        joined = 0
+        for *sides, channels in part_shapes:
+            tower, outputs = _make_convolutions((*sides, depth * channels), _convolutions_for(sides), layers)
+            self.towers.append(tower)
+            joined += outputs
+        self.top = DenseEncoder(joined, [width], layers)
+
+    def __call__(self, obs: Array) -> Activations:
+        ends = list(itertools.accumulate(map(math.prod, self.part_shapes)))
+        parts = jnp.split(obs.reshape(len(obs), self.depth, -1), ends[:-1], axis=-1)
+        outputs = []
+        layers = {}
+        for i, (part, shape, tower) in enumerate(zip(parts, self.part_shapes, self.towers, strict=True)):
+            stacked = jnp.moveaxis(part.reshape(len(obs), self.depth, *shape), 1, -2)
+            x, own_layers = _convolve(tower, stacked.reshape(*stacked.shape[:-2], -1))
+            outputs.append(x.reshape(len(obs), -1))
+            layers |= {f"part{i + 1}_{name}": layer for name, layer in own_layers.items()}
+        features, top_layers = self.top(jnp.concatenate(outputs, axis=1))
+        return features, layers | top_layers
+
+
+def _make_convolutions(
+    shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]], layers: Layers
+) -> tuple[nnx.List[Conv], int]:
+    """The layers, and the size of their flattened output."""
+    *sides, channels = shape
+    made: nnx.List[Conv] = nnx.List()
+    for outputs, side, stride in convolutions:
+        if len(sides) != 2 or min(sides) < side:
+            raise ValueError("its convolutions need a larger image, with channels last")
+        made.append(Conv(channels, outputs, side, stride, layers))
+        sides, channels = [(size - side) // stride + 1 for size in sides], outputs
+    return made, math.prod(sides) * channels
+
+
+def _convolve(convolutions: Iterable[Conv], x: Array) -> Activations:
+    layers = {}
+    for i, convolution in enumerate(convolutions):
+        x = layers[f"conv{i + 1}"] = jax.nn.relu(convolution(x))
+    return x, layers
+
+
+def _convolutions_for(sides: Sequence[int]) -> list[tuple[int, int, int]]:
+    """None at all for a vector or a tiny image."""
+    if len(sides) != 2 or min(sides) < 3:
+        return []
+    return _MINATAR if min(sides) < _NATURE_SMALLEST_SIDE else _NATURE
 
 
 def mlp(obs_shape: Shape, rngs: nnx.Rngs, hidden: tuple[int, ...] = (64, 64), layer_norm: bool = False) -> nnx.Module:
@@ -116,11 +168,16 @@ def nature(obs_shape: Shape, rngs: nnx.Rngs, width: int = 512, layer_norm: bool 
     return ConvNet(obs_shape, _NATURE, width, Layers(rngs, layer_norm))
 
 
-def default_encoder(obs_shape: Shape, rngs: nnx.Rngs, settings: NetworkSettings) -> nnx.Module:
-    """An MLP if ``hidden`` is given or the input is no image; else the MinAtar net, or the Nature CNN."""
+def default_encoder(
+    obs_shape: Shape, rngs: nnx.Rngs, settings: NetworkSettings, part_shapes: Sequence[Shape] = ()
+) -> nnx.Module:
+    """An MLP if ``hidden`` is given or the input has no image. Else each image gets the MinAtar or the Nature CNN."""
     layers = Layers(rngs, settings.layer_norm, settings.initializer)
-    if settings.hidden or len(obs_shape) != 3 or min(obs_shape[:2]) < 3:
+    towers = [_convolutions_for(shape[:-1]) for shape in part_shapes or [obs_shape]]
+    if settings.hidden or not any(towers):
         return DenseEncoder(math.prod(obs_shape), settings.hidden or (64, 64), layers)
-    if min(obs_shape[:2]) < _NATURE_SMALLEST_SIDE:
-        return ConvNet(obs_shape, _MINATAR, settings.conv_features or 128, layers)
-    return ConvNet(obs_shape, _NATURE, settings.conv_features or 512, layers)
+    width = settings.conv_features or (512 if _NATURE in towers else 128)
+    if part_shapes:
+        depth = obs_shape[0] // sum(map(math.prod, part_shapes))
+        return MixedNet(part_shapes, depth, width, layers)
+    return ConvNet(obs_shape, towers[0], width, layers)

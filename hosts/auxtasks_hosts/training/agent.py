@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax import Array
@@ -21,6 +22,7 @@ from auxtasks.objective import main_task
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.envs.base import push
 from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.envs.masks import as_flags, leading_axes
 from auxtasks_hosts.envs.spaces import Spaces
 from auxtasks_hosts.networks.adapters import EncoderLike, by_name
 from auxtasks_hosts.seeds import Stream, derive, env_seeds
@@ -31,6 +33,8 @@ from auxtasks_hosts.training.stored_encoder import open_checkpoints, read_descri
 from auxtasks_hosts.training.trainer import find_deep_host, make_loop
 
 _GIF_SIDE = 320
+# How a run that stores neither setting read its observations.
+_UNSTATED_READING = {"channel_axis": "shortest", "integers": "quantities"}
 
 
 class Agent:
@@ -38,7 +42,8 @@ class Agent:
 
     Its methods take observations as the env gives them: one, or a batch. With a frame stack of D, one
     observation is the last D of them, oldest first, along a leading axis. A ``tabular/`` env's is the
-    state's index, and an Atari env's is 84x84 grey bytes.
+    state's index, and an Atari env's is 84x84 grey bytes. A batch or a stack of nested observations is a list
+    of them, or one nest of arrays with leading axes.
 
     ``apply_encoder``, ``apply_action_values`` and ``apply_task`` are pure functions of the parameters and a batch
     of observations, so they work under ``jax.jit`` and ``jax.grad``.
@@ -55,7 +60,7 @@ class Agent:
         self._algorithm, self.env, self._depth = algorithm, algorithm.env, algorithm.settings.frame_stack
         self.settings = algorithm.settings
         self.params, self.step, self.checkpoints = params, step, checkpoints
-        self.greedy_on_stacks = jax.jit(lambda params, stacks: algorithm.greedy(params, self.env.observe(stacks)))
+        self.greedy_on_stacks = jax.jit(self._greedy)
         self._jitted_features = jax.jit(self._features)
         self._jitted_action_values = jax.jit(self._action_values)
 
@@ -67,9 +72,26 @@ class Agent:
         """``[..., A]``."""
         return np.asarray(self._on_frames(self._jitted_action_values, self.params, self.env.to_frames(obs)))
 
-    def act(self, obs: Any) -> Any:
-        """The greedy action, as the env takes it."""
-        return self.action_values(obs).argmax(axis=-1) + self.env.first_action
+    def act(self, obs: Any, action_mask: Any = None) -> Any:
+        """The greedy action, as the env takes it.
+
+        It is one that any ``action_mask`` in the observation allows. Pass a mask from the env's info as
+        ``action_mask``.
+        """
+        frames = self.env.to_frames(obs)
+        values = np.asarray(self._on_frames(self._jitted_action_values, self.params, frames))
+        allowed = np.ones(values.shape, bool)
+        if self.env.masks_actions:
+            masks = self.env.action_mask(frames)
+            allowed &= masks[..., -1, :] if self._depth > 1 else masks
+        if action_mask is not None:
+            given = self.env.actions.allowed(as_flags(action_mask))
+            if given.shape not in (values.shape, values.shape[-1:]):
+                raise UsageError(f"there are masks for a batch of {given.shape[:-1]}, not of {values.shape[:-1]}")
+            allowed &= given
+        if not allowed.any(axis=-1).all():
+            raise UsageError("the action_mask allows no action")
+        return self.env.actions.to_env(np.where(allowed, values, -np.inf).argmax(axis=-1))
 
     def apply_encoder(self, params: PyTree, obs: Any) -> Array:
         return self._on_frames(self._features, params, self.env.traced_frames(obs))
@@ -90,6 +112,12 @@ class Agent:
 
         return self._on_frames(predict, params, self.env.traced_frames(obs))
 
+    def _greedy(self, params: PyTree, stacks: Array) -> Array:
+        allowed = self.env.action_mask(stacks[:, -1])
+        if allowed is None:
+            return self._algorithm.greedy(params, self.env.observe(stacks))
+        return jnp.where(allowed, self._action_values(params, stacks), -jnp.inf).argmax(axis=-1).astype(jnp.int32)
+
     def _features(self, params: PyTree, stacks: Array) -> Array:
         return self._algorithm.network.encoder_activations(params["encoder"], self.env.observe(stacks))[0]
 
@@ -105,9 +133,7 @@ class Agent:
         """Apply a function of ``[B, D, ...]`` stacks to one observation's frames, or to any batch of them."""
         frame_shape = self.env.frame_shape
         shape = (self._depth, *frame_shape) if self._depth > 1 else frame_shape
-        leading = frames.shape[: max(frames.ndim - len(shape), 0)]
-        if frames.shape[len(leading) :] != shape:
-            raise UsageError(f"an observation has shape {shape}, so {frames.shape} is neither one nor a batch of them")
+        leading = leading_axes(frames, shape)
         outputs = function(params, frames.reshape(-1, self._depth, *frame_shape))
         return outputs.reshape(*leading, *outputs.shape[1:])
 
@@ -169,7 +195,8 @@ def load_run(
     host = find_deep_host(run["host"], registry)
     spaces = run["env_details"].get("spaces")
     source = env or (Spaces.from_json(spaces) if spaces else run["env"])
-    settings = host.settings.of(run["agent"]).resolved(family_of(source, registry))
+    reading = _UNSTATED_READING if family_of(source, registry) == "gymnasium" else {}
+    settings = host.settings.of(reading | run["agent"]).resolved(family_of(source, registry))
     arena = Arena(source, settings, registry)
     if env is None and (changes := differences(run["env_details"], arena.env.details())):
         raise UsageError(f"{run['env']} is no longer what {folder} was trained on: {'; '.join(changes)}")

@@ -90,7 +90,7 @@ class Algorithm(abc.ABC, Generic[S]):
             self.buffer = self.data.buffer
             self.rule = dataclasses.replace(self.rule, size=self.buffer.size, warmup=0)
         if encoder is None:
-            encoder = functools.partial(default_encoder, settings=settings)
+            encoder = functools.partial(default_encoder, settings=settings, part_shapes=self.env.part_shapes)
         base = as_network(encoder, arena.sample.obs, settings.fast_convolutions)
         self.network = HeadedNetwork(base, settings.head_hidden, settings.freeze_encoder)
         spec = Spec(

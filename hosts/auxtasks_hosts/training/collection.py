@@ -58,7 +58,7 @@ def collect(
         spaces = Spaces.of_env(played)
         player = _as_policy(agent, spaces, epsilon or 0) if agent else None
 
-    recorded = record(played, steps, seed, player, progress)
+    recorded, masks = record(played, steps, seed, player, progress)
     with blaming(f"what {played.name} gave"):
         columns = checked_columns(recorded._asdict())
     origin = Origin(
@@ -67,7 +67,7 @@ def collect(
         settings={name: getattr(resolved, name) for name in OF_TRANSITIONS},
         details=played.details(),
     )
-    dataset = Dataset(str(path or "the dataset"), columns, spaces, origin)
+    dataset = Dataset(str(path or "the dataset"), columns, spaces, origin, masks)
     if path:
         with busy(progress, "saving"):
             write_npz(path, dataset)

@@ -20,7 +20,7 @@ Weights = dict[str, np.ndarray]
 """An encoder's arrays, by their paths within it."""
 
 ARCHITECTURE = ("hidden", "conv_features", "layer_norm", "initializer")
-WHAT_IT_SEES = ("observation", "frame_stack", "distractors", "distractor_kind")
+WHAT_IT_SEES = ("observation", "frame_stack", "distractors", "distractor_kind", "channel_axis", "integers")
 
 
 @dataclasses.dataclass(frozen=True)
