@@ -25,12 +25,15 @@ from .output import Printout as Printout
 from .registry import Registry as Registry
 from .settings import HostSettings as HostSettings
 from .settings import setting as setting
+from .spec import ContinuousSpec as ContinuousSpec
 from .spec import Spec as Spec
 from .step import At as At
+from .step import Moment as Moment
 from .step import Step as Step
 from .task import AuxTask as AuxTask
 from .task import PyTree as PyTree
 from .value_task import Bellman as Bellman
 from .value_task import ValueTask as ValueTask
 from .values import ActionValues as ActionValues
+from .values import PolicyValues as PolicyValues
 from .values import StateValues as StateValues

@@ -35,7 +35,8 @@ class Batch:
 
     Attributes:
         obs, next_obs: ``[B, *spec.obs_shape]``. At a time limit, ``next_obs`` is the true last one.
-        action, reward: ``[B]``.
+        action: ``[B]`` whole numbers, or ``[B, D]`` continuous actions in [-1, 1].
+        reward: ``[B]``.
         continues: ``[B]``, 0 at termination and otherwise 1. A time limit is not termination.
         weight: ``[B]``, each row's probability. It sums to 1.
         future: the steps that follow, for a task whose ``horizon`` is above 1.
@@ -61,10 +62,12 @@ class Batch:
     extras: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, obs: Array, action: Array, reward: Array, continues: Array, next_obs: Array) -> Batch:
-        """A minibatch whose rows count equally."""
+    def of(cls, obs: Array, action: Array, reward: Array, continues: Array, next_obs: Array, **extras: Array) -> Batch:
+        """A minibatch whose rows count equally. Any further columns go into its ``extras``."""
         reward, continues, weight = (jnp.asarray(x, float) for x in (reward, continues, [1 / len(obs)] * len(obs)))
-        return cls(obs=obs, action=action, reward=reward, continues=continues, next_obs=next_obs, weight=weight)
+        return cls(
+            obs=obs, action=action, reward=reward, continues=continues, next_obs=next_obs, weight=weight, extras=extras
+        )
 
     def mean(self, x: Array) -> Array:
         """The weighted mean over rows: ``[B, ...]`` to ``[...]``."""

@@ -17,7 +17,7 @@ from auxtasks.errors import UsageError
 if TYPE_CHECKING:
     from auxtasks.task import AuxTask
 
-MIXING = ("weight_schedule", "stop_gradient", "gradient_share")
+MIXING = ("weight_schedule", "stop_gradient", "gradient_share", "attach")
 """The options that every task has, which say how it joins a sum."""
 
 
@@ -46,6 +46,8 @@ class Term:
         share, schedule = self.task.gradient_share, self.task.weight_schedule
         if share is not None and not 0 < share < 1:
             raise UsageError(f"{self.name}: gradient_share must lie between 0 and 1, such as 0.2, not {share!r}")
+        if self.task.attach not in (None, "actor", "critic", "both"):
+            raise UsageError(f"{self.name}: attach must be actor, critic or both, not {self.task.attach!r}")
         if not (schedule is None or callable(schedule) or _is_polyline(schedule)):
             raise UsageError(
                 f"{self.name}: weight_schedule must be two or more (update, factor) points, with rising updates "
@@ -55,7 +57,7 @@ class Term:
     @property
     def trains_encoder(self) -> bool:
         """Whether the task is meant to train the encoder."""
-        return self.weight > 0 and not self.task.stop_gradient
+        return self.weight > 0 and self.task.trains_encoder and not self.task.stop_gradient
 
     @property
     def asks_for_a_share(self) -> bool:

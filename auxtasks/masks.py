@@ -5,11 +5,16 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def greedy_policy(values: Array, mask: Array | None) -> Array:
-    """``[B, ..., A]``: the policy that takes the allowed action of the highest value."""
+def best_action(values: Array, mask: Array | None) -> Array:
+    """``[B, ...]``: the allowed action of the highest value, given ``[B, ..., A]`` values."""
     if mask is not None:
         values = jnp.where(_for_every_head(mask, values), values, -jnp.inf)
-    return jax.nn.one_hot(values.argmax(axis=-1), values.shape[-1], dtype=values.dtype)
+    return values.argmax(axis=-1)
+
+
+def greedy_policy(values: Array, mask: Array | None) -> Array:
+    """``[B, ..., A]``: the policy that takes ``best_action``."""
+    return jax.nn.one_hot(best_action(values, mask), values.shape[-1], dtype=values.dtype)
 
 
 def within_mask(policy: Array, mask: Array | None) -> Array:

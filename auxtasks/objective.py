@@ -14,16 +14,18 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from auxtasks import balance
+from auxtasks.attachment import attached_spec, attached_step
 from auxtasks.batch import Batch
 from auxtasks.composition import Tasks, TasksLike
-from auxtasks.errors import UsageError, require_count
+from auxtasks.errors import Unsupported, UsageError, require_count
 from auxtasks.masks import greedy_policy, within_mask
 from auxtasks.registry import Registry, resolve
+from auxtasks.rewriting import only_if, restarted_where_changed
 from auxtasks.spec import Spec
 from auxtasks.spelling import require_no_misspelt_method
-from auxtasks.step import At, Step
+from auxtasks.step import NO_ACTION_VALUES, At, Moment, Step
 from auxtasks.task import AuxTask, PyTree
-from auxtasks.task_errors import checked_loss, checked_state, naming_task
+from auxtasks.task_errors import checked_loss, checked_shape, checked_state, naming_task
 
 Encode = Callable[[PyTree, Array], Array | tuple[Array, Mapping[str, Array]]]
 
@@ -73,6 +75,8 @@ class Objective:
         terms: the weighted tasks by label, the main one first.
         main: the main task's label, if there is one.
         horizon: how many steps ``batch.future`` must hold, if above 1.
+        rewarding, rewriting: the labels of the tasks that define ``intrinsic_reward``, and ``rewrite_params``.
+        explores: whether the main task defines ``exploration_values``.
     """
 
     def __init__(
@@ -94,6 +98,14 @@ class Objective:
                 require_no_misspelt_method(type(term.task))
         self.horizon = max([spec.n_step, *(term.task.horizon for term in self.terms.values())])
         self._balance = balance.Balance.of(self.terms, self.main)
+        self.rewarding = self._defining("intrinsic_reward")
+        self.rewriting = self._defining("rewrite_params")
+        self.explores = self.main in self._defining("exploration_values")
+        for label in self.rewriting:
+            require_count(f"rewrite_every of {label}", _rewrite_period(self.terms[label].task), most=2**31 - 1)
+
+    def _defining(self, method: str) -> list[str]:
+        return [label for label, term in self.terms.items() if term.weight and hasattr(term.task, method)]
 
     def init(self, key: Array, encoder_params: PyTree) -> tuple[PyTree, dict[str, PyTree]]:
         """``(params, state)``. A task's numbers depend on ``key`` and its label, and on no other task."""
@@ -101,8 +113,11 @@ class Objective:
         for label, term in self.terms.items():
             params_key, state_key = jax.random.split(_key_for(label, key))
             with naming_task(label, term):
-                heads[label] = term.task.init(params_key, spec)
-                state[label] = term.task.init_state(state_key, spec, heads[label], encoder_params)
+                if label in self.rewarding and self.main is None:
+                    raise Unsupported("its intrinsic reward needs a main task that learns from it")
+                own_spec = attached_spec(term.task, spec)
+                heads[label] = term.task.init(params_key, own_spec)
+                state[label] = term.task.init_state(state_key, own_spec, heads[label], encoder_params)
             if label == self.main:
                 spec = dataclasses.replace(spec, main_params=heads[label])
         if self._balance:
@@ -142,6 +157,11 @@ class Objective:
         with naming_task(self.main, self.terms[self.main]):
             return task.action_values(main_params, features)
 
+    def _listed_values(self, features: Array, main_params: PyTree) -> Array:
+        if self.spec.continuous:
+            raise Unsupported(NO_ACTION_VALUES)
+        return self._main_values(features, main_params)
+
     def _learned_policy(self, params: PyTree, features: Array, values: Array, mask: Array | None) -> Array:
         """``[B, A]``: the main task's own action probabilities, or else the greedy policy of its ``values``."""
         assert self.main is not None
@@ -167,7 +187,9 @@ class Objective:
         def at(obs: Array, mask: Array | None) -> At:
             features, layers = self.activations(params["encoder"], obs)
             lagged = stop_gradient(features) if target_params is None else self.encode(target["encoder"], obs)
-            if self.main is None:
+            if self.spec.continuous:
+                policy, values = jnp.ones((len(obs), 1), self.spec.dtype), None
+            elif self.main is None:
                 policy, values = stop_gradient(self._policy.at(obs, features))
                 policy = within_mask(policy, mask)
             else:
@@ -179,12 +201,12 @@ class Objective:
                 target_features=lagged,
                 layers=layers,
                 policy=policy,
-                main_values=values,
+                listed_values=values,
                 action_mask=mask,
             )
 
         def target_policy(at: At) -> Array:
-            if self.main is None:
+            if self.main is None or self.spec.continuous:
                 return at.policy
             values = self.main_values(target, at.target_features)
             return self._learned_policy(target, at.target_features, values, at.action_mask)
@@ -211,9 +233,12 @@ class Objective:
                 key=_key_for(label, key),
                 count=jnp.asarray(count),
                 encode=self.encode,
+                activations=self.activations,
                 encoder_params=params["encoder"],
+                target_encoder_params=target["encoder"],
+                main_label=self.main,
                 main_params=params["tasks"].get(self.main),
-                values_under=self._main_values,
+                values_under=self._listed_values,
                 is_main=label == self.main,
                 target_policy=target_policy,
                 later=(),
@@ -222,10 +247,94 @@ class Objective:
             later = [
                 dataclasses.replace(first, batch=path[i], here=ends[i], next=ends[i + 1]) for i in range(1, len(path))
             ]
-            steps[label] = dataclasses.replace(first, later=tuple(zip(later, valid, strict=True)))
+            whole = dataclasses.replace(first, later=tuple(zip(later, valid, strict=True)))
+            steps[label] = attached_step(term.task, whole)
             if term.task.stop_gradient:
                 steps[label] = steps[label].map_shared(stop_gradient)
+        if self.rewarding and self.main is not None:
+            steps[self.main] = steps[self.main].with_rewards_added(self._intrinsic_rewards(steps))
         return steps
+
+    def _intrinsic_rewards(self, steps: Mapping[str, Step]) -> list[Array]:
+        """For each transition of an n-step return, the ``[B]`` weighted sum of the tasks' intrinsic rewards."""
+        by_task = []
+        for label in self.rewarding:
+            term: Any = self.terms[label]
+            path = [steps[label], *(later for later, _ in steps[label].later)]
+            with naming_task(label, term):
+                rewards = [
+                    checked_shape("intrinsic_reward", term.task.intrinsic_reward(step), step.batch.reward.shape)
+                    for step in path
+                ]
+            by_task.append(term.weight_at(steps[label].count) * jnp.stack(rewards))
+        return list(stop_gradient(jnp.stack(by_task).sum(axis=0)))
+
+    def main_reward(self, params: PyTree, state: dict[str, PyTree], batch: Batch, *args: Any, **kwargs: Any) -> Array:
+        """``[B]``: the env's rewards and any intrinsic ones. The arguments are those of ``loss``.
+
+        The main task's ``step.batch.reward`` is already this. Call it for returns that you compute beforehand.
+        """
+        if not self.rewarding or self.main is None:
+            return batch.reward
+        return self.steps(params, state, batch, *args, **kwargs)[self.main].batch.reward
+
+    def init_episodes(self, keys: Array) -> PyTree:
+        """The main task's state for one new episode a key, or None if it keeps none."""
+        if self.main is None or not self.explores:
+            return None
+        term: Any = self.terms[self.main]
+        with naming_task(self.main, term):
+            return jax.vmap(term.task.init_episode)(keys) if hasattr(term.task, "init_episode") else None
+
+    def exploration_values(
+        self, params: PyTree, state: dict[str, PyTree], obs: Array, episodes: PyTree, key: Array
+    ) -> tuple[Array, PyTree]:
+        """The ``[N, A]`` values to act on in training, and the episodes' next states."""
+        features = self.encode(params["encoder"], obs)
+        if self.main is None or not self.explores:
+            return self.main_values(params, features), episodes
+        term: Any = self.terms[self.main]
+        own = {"params": params["tasks"][self.main], "state": state[self.main]}
+        moment = Moment(spec=self.spec, obs=obs, features=features, episode=episodes, key=key, **own)
+        with naming_task(self.main, term):
+            values, renewed = term.task.exploration_values(moment)
+            values = checked_shape("exploration_values", values, (len(obs), self.spec.num_actions))
+            return values, checked_state(episodes, renewed, "exploration_values")
+
+    def rewritten_by(self, label: str, params: PyTree, *args: Any, **kwargs: Any) -> PyTree:
+        """What one task's ``rewrite_params`` makes of ``params``. The other arguments are those of ``loss``."""
+        step = self.steps(params, *args, **kwargs)[label]
+        term: Any = self.terms[label]
+        with naming_task(label, term):
+            # The task gets containers of its own, which it may edit.
+            rewritten = term.task.rewrite_params(step, jax.tree.map(lambda leaf: leaf, params))
+            return checked_state(params, rewritten, "rewrite_params")
+
+    def rewrite(
+        self,
+        optimizer: optax.GradientTransformation,
+        optimizer_state: PyTree,
+        params: PyTree,
+        state: dict[str, PyTree],
+        batch: Batch,
+        key: Array,
+        target_params: PyTree = None,
+        count: Array | int = 0,
+    ) -> tuple[PyTree, PyTree]:
+        """``(params, optimizer_state)`` after any rewriting that is due. Call it after each optimiser step.
+
+        ``count`` and the arguments before it are those that ``loss`` was given for that step.
+        """
+        for label in self.rewriting:
+
+            def apply(before: tuple[PyTree, PyTree], label: str = label) -> tuple[PyTree, PyTree]:
+                rewritten = self.rewritten_by(label, before[0], state, batch, key, target_params, count)
+                return rewritten, restarted_where_changed(optimizer, before[1], before[0], rewritten)
+
+            term = self.terms[label]
+            due = ((jnp.asarray(count) + 1) % _rewrite_period(term.task) == 0) & (term.weight_at(count) > 0)
+            params, optimizer_state = only_if(due, apply, (params, optimizer_state))
+        return params, optimizer_state
 
     def loss(
         self,
@@ -356,10 +465,10 @@ class _Uniform:
 
     def at(self, obs: Array, features: Array) -> tuple[Array, Array]:
         values = self.action_values(features)
-        return values + 1 / self.spec.num_actions, values
+        return values + 1 / self.spec.num_choices, values
 
     def action_values(self, features: Array) -> Array:
-        return jnp.zeros((len(features), self.spec.num_actions), self.spec.dtype)
+        return jnp.zeros((len(features), self.spec.num_choices), self.spec.dtype)
 
 
 def _next_state(task: AuxTask, step: Step) -> PyTree:
@@ -373,6 +482,10 @@ def _next_state(task: AuxTask, step: Step) -> PyTree:
     if rescale is None or step.spec.exact:
         return state
     return rescale(dataclasses.replace(step, state=state))
+
+
+def _rewrite_period(task: AuxTask) -> int:
+    return getattr(task, "rewrite_every", 1)
 
 
 def _key_for(label: str, key: Array) -> Array:

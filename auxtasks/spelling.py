@@ -14,7 +14,10 @@ from auxtasks.task import AuxTask
 from auxtasks.value_task import ValueTask
 
 # These are looked up by name, so a base class need not define them.
-_OPTIONAL = ("action_values", "action_probabilities", "rescale_state", "refresh_params", "__post_init__")
+_OPTIONAL = (
+    *("action_values", "action_probabilities", "rescale_state", "refresh_params", "__post_init__"),
+    *("intrinsic_reward", "exploration_values", "init_episode", "rewrite_params"),
+)
 _FILLER_WORDS = ("get", "compute", "make", "fn", "func", "function")
 _OTHER_NAMES = {
     "init": ("init_params", "initialize"),

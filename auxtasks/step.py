@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import jax.numpy as jnp
 from jax import Array
 
 from auxtasks.batch import Batch
+from auxtasks.errors import Unsupported
 from auxtasks.masks import greedy_policy, within_mask
 from auxtasks.spec import Spec
 from auxtasks.task import PyTree
+
+NO_ACTION_VALUES = "it needs the value of every action, and continuous actions cannot be listed"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -23,8 +26,8 @@ class At:
         features: ``[B, K]``, from the online encoder.
         target_features: ``[B, K]``, from the target encoder, with no gradient.
         layers: the online encoder's named activations.
-        policy: ``[B, A]``, the main policy's probabilities.
-        main_values: ``[B, A]``, the main action values, with no gradient.
+        policy: ``[B, A]``, the main policy's probabilities. Where actions are continuous, ``[B, 1]`` ones.
+        listed_values: ``main_values``, or None where actions are continuous.
         action_mask: ``[B, A]`` booleans, the actions that the env allows here. None if all are.
     """
 
@@ -33,8 +36,15 @@ class At:
     target_features: Array
     layers: Mapping[str, Array]
     policy: Array
-    main_values: Array
+    listed_values: Array | None
     action_mask: Array | None = None
+
+    @property
+    def main_values(self) -> Array:
+        """``[B, A]``: the main action values, with no gradient."""
+        if self.listed_values is None:
+            raise Unsupported(NO_ACTION_VALUES)
+        return self.listed_values
 
     def greedy(self, values: Array) -> Array:
         """``[B, ..., A]``: the policy that takes the allowed action of the highest of such ``values``."""
@@ -43,6 +53,8 @@ class At:
     @property
     def uniform_policy(self) -> Array:
         """``[B, A]``: equal probabilities for the allowed actions."""
+        if self.listed_values is None:
+            raise Unsupported("it follows a policy of its own, which needs discrete actions, and these are continuous")
         return within_mask(jnp.full_like(self.policy, 1 / self.policy.shape[-1]), self.action_mask)
 
 
@@ -56,6 +68,9 @@ class Step:
         key: fresh at every update, and the same whatever other tasks are present.
         count: the number of updates so far.
         encode: ``encode(encoder_params, obs) -> [B, K]``, for observations or weights of your own.
+        activations: the same, giving the features and the named activations.
+        encoder_params, target_encoder_params: the online encoder's weights, and the target encoder's.
+        main_label: the main task's key in the agent's ``params["tasks"]``, if there is a main task.
         main_params: the main task's parameters; None where the main policy is not learned.
         values_under: ``values_under(features, main_params) -> [B, A]``, for a main task's weights of your own.
         is_main: whether this task is the one on which the agent acts.
@@ -74,7 +89,10 @@ class Step:
     key: Array
     count: Array
     encode: Callable[[PyTree, Array], Array]
+    activations: Callable[[PyTree, Array], tuple[Array, Mapping[str, Array]]]
     encoder_params: PyTree
+    target_encoder_params: PyTree
+    main_label: str | None
     main_params: PyTree
     values_under: Callable[[Array, PyTree], Array]
     is_main: bool
@@ -106,6 +124,15 @@ class Step:
         """``[B, A]``: the main action values of any features."""
         return self.values_under(features, self.main_params)
 
+    def with_rewards_added(self, rewards: Sequence[Array]) -> Step:
+        """This step, with one of ``rewards`` added to its own transition's, and one to that of each in ``later``."""
+        later = zip(self.later, rewards[1:], strict=True)
+        return dataclasses.replace(
+            self,
+            batch=dataclasses.replace(self.batch, reward=self.batch.reward + rewards[0]),
+            later=tuple((step.with_rewards_added([reward]), valid) for (step, valid), reward in later),
+        )
+
     def map_shared(self, function: Callable[[PyTree], PyTree]) -> Step:
         """This step, with ``function`` applied to all through which a gradient could reach the agent."""
 
@@ -121,3 +148,24 @@ class Step:
             main_params=function(self.main_params),
             later=tuple((step.map_shared(function), valid) for step, valid in self.later),
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Moment:
+    """What the main task's ``exploration_values`` is given, when N envs each need an action.
+
+    Attributes:
+        obs: ``[N, ...]``.
+        features: ``[N, K]``.
+        params, state: this task's own.
+        episode: what ``init_episode`` or the last call gave for each env's episode, with a leading axis of N.
+        key: fresh at every step.
+    """
+
+    spec: Spec
+    obs: Array
+    features: Array
+    params: PyTree
+    state: PyTree
+    episode: PyTree
+    key: Array

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, dataclass_transform
 
 from auxtasks.composition import Tasks
 
@@ -26,20 +26,33 @@ class AuxTask:
     A subclass is a frozen, keyword-only dataclass of settings. It holds no arrays: those come from
     ``init`` and ``init_state``, and are handed back in ``step``. Only ``loss`` is required.
 
+    A task can do more than add a loss, by defining any of these methods:
+
+    - ``intrinsic_reward(step)`` gives ``[B]`` rewards that the main task learns from, on top of the env's.
+    - ``exploration_values(moment)``, in the main task, gives the ``[N, A]`` values to act on in training, and each
+      episode's next state. ``init_episode(key)`` gives the state with which one episode begins.
+    - ``rewrite_params(step, params)`` gives new parameters for the whole agent, after every ``rewrite_every``
+      updates. The optimiser starts afresh on each entry that has changed.
+
     Attributes:
         horizon: above 1, the host fills ``step.batch.future`` with this many steps.
         can_be_main: set it to False if the task inherits ``action_values`` that are nothing to act on.
+        trains_encoder: set it to False if the task is not meant to send the encoder a gradient.
         weight_schedule: what multiplies the task's weight as training goes on: ``(update, factor)`` points
             that are joined by straight lines, or a function of the update count, such as an optax schedule.
         stop_gradient: the task trains its own parameters and not the encoder, as a control or a probe.
         gradient_share: hold the task at this share of the encoder's gradient, whatever its loss's scale.
+        attach: where the actor and the critic have separate encoders, whose features the task gets.
+            By default it gets both, side by side.
     """
 
     horizon = 1
     can_be_main: ClassVar[bool] = True
+    trains_encoder: ClassVar[bool] = True
     weight_schedule: tuple[tuple[float, float], ...] | Callable[[Any], Any] | None = None
     stop_gradient: bool = False
     gradient_share: float | None = None
+    attach: Literal["actor", "critic", "both"] | None = None
 
     def __new__(cls, *_: Any, **options: Any) -> Self:
         task = super().__new__(cls)

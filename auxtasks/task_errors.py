@@ -32,13 +32,21 @@ def checked_loss(result: Any) -> tuple[Array, dict[str, Array]]:
     return jnp.asarray(loss, float), {name: jnp.asarray(value, float) for name, value in metrics.items()}
 
 
-def checked_state(old: PyTree, new: PyTree) -> PyTree:
+def checked_shape(method: str, value: Any, shape: tuple[int, ...]) -> Array:
+    if value is None or jnp.shape(value) != shape:
+        raise ValueError(
+            f"{method} must give an array of shape {shape}, not {None if value is None else jnp.shape(value)}"
+        )
+    return value
+
+
+def checked_state(old: PyTree, new: PyTree, method: str = "update_state") -> PyTree:
     def layout(state: PyTree) -> Any:
         leaves, structure = jax.tree.flatten(state)
         return structure, [f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}" for leaf in leaves]
 
     if layout(old) != layout(new):
-        raise StateDrift(f"update_state must keep the state's layout, {layout(old)}, but gave {layout(new)}")
+        raise StateDrift(f"{method} must keep the layout of what it renews, {layout(old)}, but gave {layout(new)}")
     return new
 
 

@@ -30,7 +30,7 @@ class ActionValues:
 
     def init_heads(self, key: Array, spec: Spec, heads: int) -> dict[str, Array]:
         """Linear heads: a ``kernel`` of ``[K, M * O]``, head by head, and perhaps a ``bias``."""
-        shape = (spec.feature_dim, heads * spec.num_actions)
+        shape = (spec.feature_dim, heads * spec.num_choices)
         kernel = self.initializer(key, shape, spec.dtype)
         return {"kernel": kernel, "bias": jnp.zeros(shape[1], spec.dtype)}
 
@@ -66,6 +66,17 @@ class ActionValues:
     def total(self, losses: Array, weight: Array) -> Array:
         """Reduce ``[B, M]`` losses to a scalar, given ``row_weight``."""
         return (weight * losses).sum() / losses.shape[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class PolicyValues(ActionValues):
+    """One output a head, for actions that cannot be listed: the state's value under the policy that made the batch.
+
+    That policy also stands in for a greedy one. In all else the heads are those of ``ActionValues``.
+    """
+
+    def taken(self, predictions: Array, batch: Batch) -> Array:
+        return predictions[..., 0]
 
 
 @dataclasses.dataclass(frozen=True)

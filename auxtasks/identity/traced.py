@@ -120,7 +120,7 @@ def task_fingerprints(
 def _each_task_alone(objective: Objective, spec: Spec) -> Iterator[tuple[str, Objective]]:
     """An objective for each task, in which the main task sets the policy and adds no loss."""
     terms = {label: dataclasses.replace(term, name=label) for label, term in objective.terms.items()}
-    main: Term | _FixedPolicy = _FixedPolicy(spec.num_actions)
+    main: Term | _FixedPolicy = _FixedPolicy(spec.num_choices)
     if objective.main is not None:
         main = dataclasses.replace(terms[objective.main], weight=0)
     for label, term in terms.items():
@@ -140,7 +140,7 @@ def _task_fingerprint(objective: Objective, label: str, encoder_shapes: PyTree, 
         results.append(objective.refresh_params(params, report.state)["tasks"][label])
         if label == objective.main:
             results.append(objective.main_values(params, objective.encode(params["encoder"], batch.obs)))
-        return results
+        return results + _beyond_the_loss(objective, label, (params, state, batch, _as_key(key), target, count))
 
     update = Program(evaluate, param_shapes, param_shapes, state_shapes, batch, _KEY, np.int32(0))
 
@@ -154,6 +154,21 @@ def _task_fingerprint(objective: Objective, label: str, encoder_shapes: PyTree, 
         return summaries
 
     return _fingerprint([start, update], numbers)
+
+
+def _beyond_the_loss(objective: Objective, label: str, arguments: tuple[Any, ...]) -> list[PyTree]:
+    """The results of the optional methods that the task defines, given the arguments of ``Objective.loss``."""
+    params, state, batch, key = arguments[:4]
+    results = []
+    if label in objective.rewarding:
+        results.append(objective.main_reward(*arguments))
+    if label in objective.rewriting:
+        period = getattr(objective.terms[label].task, "rewrite_every", 1)
+        results += [objective.rewritten_by(label, *arguments), jnp.asarray(period)]
+    if label == objective.main and objective.explores:
+        episodes = objective.init_episodes(jax.random.split(key, len(batch.obs)))
+        results.append(objective.exploration_values(params, state, batch.obs, episodes, key))
+    return results
 
 
 @dataclasses.dataclass(frozen=True)
@@ -192,7 +207,11 @@ def _made_up_batch(spec: Spec, rows: int, horizon: int) -> Batch:
         obs = distinct[generator.randint(len(distinct), size=(rows, horizon + 1))]
     else:
         obs = generator.randint(spec.num_states, size=(rows, horizon + 1), dtype=np.int32)
-    action: Any = generator.randint(spec.num_actions, size=(rows, horizon), dtype=np.int32)
+    action: Any
+    if spec.continuous:
+        action = generator.uniform(-1, 1, (rows, horizon, *spec.action_shape)).astype(spec.dtype)
+    else:
+        action = generator.randint(spec.num_actions, size=(rows, horizon), dtype=np.int32)
     reward: Any = generator.choice([-1, 0, 0, 0.5, 1, 3], (rows, horizon)).astype(spec.dtype)
     continues: Any = (generator.uniform(size=(rows, horizon)) < 0.8).astype(spec.dtype)
     valid: Any = np.c_[np.ones(rows), continues[:, :-1].cumprod(axis=1)].astype(spec.dtype)

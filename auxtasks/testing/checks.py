@@ -28,6 +28,8 @@ def findings(problem: SyntheticProblem) -> Iterator[Finding]:
     """Each failed check's name, with what it found. Raises ``Unsupported`` if the task does."""
     try:
         compiled = _CompiledTask(problem)
+        if problem.objective.rewriting:
+            jax.eval_shape(problem.trace, jax.random.key(0))
     except TaskError as error:
         yield _kind_of(error, problem), str(error)
         return
@@ -36,7 +38,7 @@ def findings(problem: SyntheticProblem) -> Iterator[Finding]:
         yield non_finite
         return
     marks = marks_of_loss(problem, compiled.inputs)
-    if not compiled.trains_encoder():
+    if problem.term.trains_encoder and not compiled.trains_encoder():
         yield "gradient", "the loss sends no gradient to the encoder, so the task cannot change the representation."
     if Mark.LIVE_TARGET in marks and Mark.REUSED not in marks:
         yield (

@@ -8,7 +8,13 @@ from auxtasks.output import progress_bar
 from auxtasks.registry import Registry, resolve
 from auxtasks.testing.checks import findings
 from auxtasks.testing.findings import CHECKS, CheckFailed, Examination, Problem
-from auxtasks.testing.synthetic import KINDS, SyntheticProblem, precision_of
+from auxtasks.testing.synthetic import (
+    CONTINUOUS,
+    KINDS,
+    SyntheticProblem,
+    precision_of,
+    require_continuous_actions_work,
+)
 
 
 def check_task(task: TasksLike, *, skip: Collection[str] = (), registry: Registry | None = None) -> None:
@@ -49,6 +55,8 @@ def _examine(term: Term, skip: Collection[str], registry: Registry) -> Examinati
         where = f"{kind} inputs"
         try:
             with precision_of(kind):
+                if kind == CONTINUOUS:
+                    require_continuous_actions_work(term)
                 for check, found in findings(SyntheticProblem(term, kind)):
                     note(check, found, where)
             tried.append(where)

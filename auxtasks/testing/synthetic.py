@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,14 +16,16 @@ from jax.ad_checkpoint import checkpoint_name
 
 from auxtasks.batch import Batch, Future
 from auxtasks.composition import Term
-from auxtasks.errors import Unsupported
+from auxtasks.errors import TaskError, Unsupported
 from auxtasks.objective import Objective
-from auxtasks.spec import Spec
+from auxtasks.spec import ContinuousSpec, Spec
 from auxtasks.task import PyTree
 from auxtasks.value_task import ValueTask
-from auxtasks.values import ActionValues, StateValues
+from auxtasks.values import ActionValues, PolicyValues, StateValues
 
-KINDS: dict[str, tuple[int, ...]] = {"vector": (6,), "image": (84, 84, 4), "tabular": ()}
+CONTINUOUS = "continuous-action"
+KINDS: dict[str, tuple[int, ...]] = {"vector": (6,), "image": (84, 84, 4), "tabular": (), CONTINUOUS: (6,)}
+"""The shape of an observation, for each kind of input."""
 FEATURES_MARK = "auxtasks features"
 
 # No two sizes are equal, so that a wrong axis cannot pass by chance.
@@ -46,15 +50,19 @@ class SyntheticProblem:
         self.kind, self.tabular = kind, kind == "tabular"
         self._dtype = np.float64 if self.tabular else np.float32
         # How a task joins a sum is not its author's code.
-        mixing: Any = {"gradient_share": None, "weight_schedule": None, "stop_gradient": False}
+        mixing: Any = {"gradient_share": None, "weight_schedule": None, "stop_gradient": False, "attach": None}
         self.term = Term(dataclasses.replace(term.task, **mixing), term.name)
-        spec = Spec(
+        make_spec: Callable[..., Spec]
+        if kind == CONTINUOUS:
+            make_spec = functools.partial(ContinuousSpec, action_shape=(_ACTIONS,), values=PolicyValues("mse"))
+        else:
+            values = StateValues() if self.tabular else ActionValues("mse")
+            make_spec = functools.partial(Spec, num_actions=_ACTIONS, values=values)
+        spec = make_spec(
             obs_shape=KINDS[kind],
-            num_actions=_ACTIONS,
             feature_dim=_FEATURES,
             discount=0.9,
             dtype=self._dtype,
-            values=StateValues() if self.tabular else ActionValues("mse"),
             exact=self.tabular,
             frame_stack=4 if kind == "image" else 1,
             num_states=_STATES if self.tabular else None,
@@ -75,6 +83,8 @@ class SyntheticProblem:
             "reward": generator.choice([-1, 0, 0, 0.5, 1], (rows, steps)).astype(self._dtype),
             "continues": continues,
         }
+        if self.kind == CONTINUOUS:
+            columns["action"] = generator.uniform(-1, 1, (rows, steps, _ACTIONS)).astype(self._dtype)
         valid: Any = np.c_[np.ones(rows), goes_on[:, :-1].cumprod(axis=1)].astype(self._dtype)
         first = {name: column[:, 0] for name, column in columns.items()}
         future = Future(obs=obs[:, 1:], valid=valid, **columns) if steps > 1 else None
@@ -91,7 +101,7 @@ class SyntheticProblem:
             "tabular": {"table": (_STATES, _FEATURES)},
             "vector": {"dense1": (KINDS["vector"][0], 32), "dense2": (32, _FEATURES)},
             "image": {"conv1": (_PATCH * _PATCH * 4, 8), "dense1": ((84 // _PATCH) ** 2 * 8, _FEATURES)},
-        }[self.kind]
+        }["vector" if self.kind == CONTINUOUS else self.kind]
         spreads = {name: 1 if self.tabular else (2 / shape[0]) ** 0.5 for name, shape in shapes.items()}
         weights = {name: generator.normal(0, spreads[name], shape) for name, shape in shapes.items()}
         started = self.objective.init(key, {name: jnp.asarray(x, self._dtype) for name, x in weights.items()})
@@ -116,6 +126,15 @@ class SyntheticProblem:
         total, report = self.objective.loss(*inputs)
         return total, report.state
 
+    def trace(self, key: Array) -> None:
+        """Call all of the task's methods once. This is meant for ``jax.eval_shape``."""
+        objective = self.objective
+        params, state = self.init(key)
+        batch = jax.tree.map(jnp.asarray, self.batch(0))
+        objective.loss(params, state, batch, key)
+        for label in objective.rewriting:
+            objective.rewritten_by(label, params, state, batch, key)
+
 
 class _Preference:
     """A fixed main policy, as on the tabular host."""
@@ -133,10 +152,21 @@ def precision_of(kind: str) -> contextlib.AbstractContextManager[Any]:
 
 
 def accepted_kinds(term: Term) -> list[str]:
-    """The kinds of input on which a task's ``init`` does not raise ``Unsupported``."""
+    """The kinds of input on which a task does not raise ``Unsupported``."""
     kinds = []
     for kind in KINDS:
         with precision_of(kind), contextlib.suppress(Unsupported):
-            jax.eval_shape(SyntheticProblem(term, kind).init, jax.random.key(0))
+            if kind == CONTINUOUS:
+                require_continuous_actions_work(term)
+            else:
+                jax.eval_shape(SyntheticProblem(term, kind).init, jax.random.key(0))
             kinds.append(kind)
     return kinds
+
+
+def require_continuous_actions_work(term: Term) -> None:
+    """Raise ``Unsupported`` if they do not. A task may take actions to be whole numbers without saying so."""
+    try:
+        jax.eval_shape(SyntheticProblem(term, CONTINUOUS).trace, jax.random.key(0))
+    except TaskError as error:
+        raise Unsupported(str(error).partition("\n")[0]) from error

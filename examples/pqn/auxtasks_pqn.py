@@ -22,7 +22,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from auxtasks import Batch, PyTree, Step, Unsupported, UsageError, ValueTask, hookimpl, setting
+from auxtasks import Batch, PyTree, Step, UsageError, ValueTask, hookimpl, setting
 from auxtasks_hosts.training import Algorithm, DeepHost, LearnerState, TrainingSettings, rollouts
 
 
@@ -98,11 +98,6 @@ class PQN(Algorithm[Settings]):
             raise UsageError(
                 f"minibatches is {settings.minibatches}, but must divide a rollout's {settings.rollout_size} "
                 "transitions (rollout_steps times num_envs)."
-            )
-        if objective.horizon > settings.rollout_steps:
-            raise Unsupported(
-                f"a task looks {objective.horizon} steps ahead, but a rollout holds only {settings.rollout_steps}. "
-                f"Raise rollout_steps to at least {objective.horizon}."
             )
 
     def update_rule(self):

@@ -9,10 +9,11 @@ from auxtasks import hookimpl
 @hookimpl
 def auxtasks_hosts() -> dict[str, Any]:
     from auxtasks_hosts.dqn.host import HOST as DQN
+    from auxtasks_hosts.ppo.host import HOST as PPO
     from auxtasks_hosts.pretraining.host import HOST as PRETRAINING
     from auxtasks_hosts.tabular.host import TabularHost
 
-    return {"dqn": DQN, "pretrain": PRETRAINING, "tabular": TabularHost()}
+    return {"dqn": DQN, "ppo": PPO, "pretrain": PRETRAINING, "tabular": TabularHost()}
 
 
 @hookimpl

@@ -1,6 +1,7 @@
 """The built-in tasks, registered as any other package's would be."""
 
 from auxtasks import AuxTask, hookimpl
+from auxtasks_plugins.bootstrapped import Bootstrapped
 from auxtasks_plugins.categorical import Categorical
 from auxtasks_plugins.contrastive import Contrastive
 from auxtasks_plugins.ensemble import Ensemble
@@ -17,13 +18,17 @@ from auxtasks_plugins.q import Q
 from auxtasks_plugins.quantile import Quantile
 from auxtasks_plugins.random_cumulants import RandomCumulants
 from auxtasks_plugins.reconstruction import Reconstruction
+from auxtasks_plugins.redo import ReDo
 from auxtasks_plugins.rem import REM
 from auxtasks_plugins.reward_prediction import RewardPrediction
+from auxtasks_plugins.rnd import RND
 from auxtasks_plugins.self_predictive import SelfPredictive
 from auxtasks_plugins.virtual_goals import VirtualGoals
 
 __all__ = [
     "REM",
+    "RND",
+    "Bootstrapped",
     "Categorical",
     "Contrastive",
     "Ensemble",
@@ -39,6 +44,7 @@ __all__ = [
     "Q",
     "Quantile",
     "RandomCumulants",
+    "ReDo",
     "Reconstruction",
     "RewardPrediction",
     "SelfPredictive",
@@ -69,4 +75,7 @@ def auxtasks_tasks() -> dict[str, type[AuxTask]]:
         "laplacian": Laplacian,
         "virtual_goals": VirtualGoals,
         "reconstruction": Reconstruction,
+        "rnd": RND,
+        "bootstrapped": Bootstrapped,
+        "redo": ReDo,
     }

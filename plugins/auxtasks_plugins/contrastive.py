@@ -33,13 +33,13 @@ class Contrastive(AuxTask):
         predictor_key, projection_key = jax.random.split(key)
         width = max(spec.feature_dim, 32) if self.width is None else self.width
         return {
-            "predictor": spec.mlp(predictor_key, spec.feature_dim + spec.num_actions, width, width),
+            "predictor": spec.mlp(predictor_key, spec.feature_dim + spec.action_dim, width, width),
             "projection": spec.mlp(projection_key, spec.feature_dim, width),
         }
 
     def loss(self, step: Step) -> tuple[Array, dict[str, Array]]:
         batch = step.batch
-        action = jax.nn.one_hot(batch.action, step.spec.num_actions, dtype=step.spec.dtype)
+        action = step.spec.embed_action(batch.action)
         guesses = _unit(step.params["predictor"](jnp.concatenate([step.features, action], axis=1)))
         outcomes = _unit(step.params["projection"](step.next_features))
         cosines = (guesses * outcomes).sum(axis=1)

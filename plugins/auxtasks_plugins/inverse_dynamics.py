@@ -1,4 +1,3 @@
-import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
@@ -10,7 +9,8 @@ class InverseDynamics(AuxTask):
     """Which action led from one state to the next.
 
     The inverse model of Pathak et al. 2017. An MLP g reads both states' features, and the loss is the
-    cross-entropy ``−log softmax(g(φ(x), φ(x′)))_a``. Both features are trained.
+    cross-entropy ``−log softmax(g(φ(x), φ(x′)))_a``. For a continuous action it is the mean squared error.
+    Both features are trained.
 
     Departures: the encoder is the agent's and not a separate one, and there is no forward model or curiosity bonus.
 
@@ -23,9 +23,13 @@ class InverseDynamics(AuxTask):
 
     def init(self, key: Array, spec: Spec) -> PyTree:
         width = max(spec.feature_dim, 32) if self.width is None else self.width
-        return spec.mlp(key, 2 * spec.feature_dim, width, spec.num_actions)
+        return spec.mlp(key, 2 * spec.feature_dim, width, spec.action_dim)
 
     def loss(self, step: Step) -> tuple[Array, dict[str, Array]]:
-        batch, logits = step.batch, step.params(jnp.concatenate([step.features, step.next_features], axis=1))
-        losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(batch.action, logits.shape[1], dtype=logits.dtype))
-        return batch.mean(losses), {"accuracy": batch.mean(logits.argmax(axis=1) == batch.action)}
+        batch = step.batch
+        guess = step.params(jnp.concatenate([step.features, step.next_features], axis=1))
+        action = step.spec.embed_action(batch.action)
+        if step.spec.continuous:
+            return batch.mean(((guess - action) ** 2).mean(axis=1)), {}
+        losses = optax.softmax_cross_entropy(guess, action)
+        return batch.mean(losses), {"accuracy": batch.mean(guess.argmax(axis=1) == batch.action)}

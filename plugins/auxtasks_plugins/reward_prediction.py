@@ -26,11 +26,11 @@ class RewardPrediction(AuxTask):
 
     def init(self, key: Array, spec: Spec) -> PyTree:
         width = max(spec.feature_dim, 32) if self.width is None else self.width
-        return spec.mlp(key, spec.feature_dim + spec.num_actions, width, 3)
+        return spec.mlp(key, spec.feature_dim + spec.action_dim, width, 3)
 
     def loss(self, step: Step) -> tuple[Array, dict[str, Array]]:
         batch, dtype = step.batch, step.spec.dtype
-        action = jax.nn.one_hot(batch.action, step.spec.num_actions, dtype=dtype)
+        action = step.spec.embed_action(batch.action)
         logits, sign = step.params(jnp.concatenate([step.features, action], axis=1)), jnp.sign(batch.reward).astype(int)
         losses = optax.softmax_cross_entropy(logits, jax.nn.one_hot(sign + 1, 3, dtype=dtype))
         counts = jnp.ones_like(losses)

@@ -43,7 +43,7 @@ class SelfPredictive(AuxTask):
         keys, features = jax.random.split(key, 3), spec.feature_dim
         width = max(features, 32) if self.width is None else self.width
         return {
-            "transition": spec.mlp(keys[0], features + spec.num_actions, width, features),
+            "transition": spec.mlp(keys[0], features + spec.action_dim, width, features),
             "projection": spec.mlp(keys[1], features, width),
             "predictor": spec.mlp(keys[2], width, width),
         }
@@ -62,7 +62,7 @@ class SelfPredictive(AuxTask):
             latent = step.encode(step.encoder_params, self.augment(here_key, batch.obs))
             seen = self.augment(future_key, seen)
         latents = []
-        for action in jax.nn.one_hot(future.action.T, step.spec.num_actions, dtype=latent.dtype):
+        for action in step.spec.embed_action(future.action.swapaxes(0, 1)):
             latent = step.params["transition"](jnp.concatenate([_unit(latent), action], axis=1))
             latents.append(latent)
         predictions = step.params["predictor"](step.params["projection"](_unit(jnp.stack(latents, axis=1))))

@@ -10,7 +10,7 @@ from auxtasks_hosts.envs.settings import EnvSettings
 
 def as_batch(env: Environment, settings: EnvSettings, sequences: Sequences) -> Batch:
     """Stack the frames into observations, and shape the rewards as the settings ask."""
-    rows, length = sequences.action.shape
+    rows, length = sequences.reward.shape
     obs = [env.observe(sequences.frames[:, i : i + settings.frame_stack]) for i in range(length + 1)]
     reward = sequences.reward
     if settings.clip_rewards:
@@ -19,8 +19,15 @@ def as_batch(env: Environment, settings: EnvSettings, sequences: Sequences) -> B
         reward = jnp.maximum(reward, 0)
     # The mask of an observation is in its newest frame.
     masks = env.action_mask(sequences.frames[:, settings.frame_stack - 1 :])
+    action, extras = sequences.action, {}
+    if env.action_shape:
+        # Tasks see what the env did. A policy gradient needs what the policy drew.
+        extras["unclipped_action"] = action[:, 0]
+        action = jnp.clip(action, -1, 1)
+    if sequences.followed is not None:
+        extras["followed"] = sequences.followed.astype(jnp.float32)
     future = Future(
-        action=sequences.action,
+        action=action,
         obs=jnp.stack(obs[1:], axis=1),
         reward=reward,
         continues=1 - sequences.terminated.astype(jnp.float32),
@@ -37,5 +44,5 @@ def as_batch(env: Environment, settings: EnvSettings, sequences: Sequences) -> B
         future=future if length > 1 else None,
         action_mask=None if masks is None else masks[:, 0],
         next_action_mask=None if masks is None else masks[:, 1],
-        extras={} if sequences.followed is None else {"followed": sequences.followed.astype(jnp.float32)},
+        extras=extras,
     )

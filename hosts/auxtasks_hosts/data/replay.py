@@ -107,19 +107,20 @@ class ReplayBuffer:
 
     def blank(self, env: Environment, rows: int, length: int) -> Sequences:
         """Zeros in the shapes that ``read`` gives."""
-        columns = [jnp.zeros((rows, length), dtype) for dtype in (np.int32, np.float32, bool, bool)]
+        action = jnp.zeros((rows, length, *env.action_shape), env.action_dtype)
+        columns = [action, *(jnp.zeros((rows, length), dtype) for dtype in (np.float32, bool, bool))]
         frames = jnp.zeros((rows, self.depth + length, *env.frame_shape), env.frame_dtype)
         return Sequences._make([*columns, frames, jnp.zeros(rows, bool) if self.in_order else None])
 
     def empty(self, env: Environment, xp: Any) -> Steps:
-        action, reward, terminated, age = (
-            xp.zeros(self.slots, dtype) for dtype in (np.int32, np.float32, bool, np.int32)
-        )
+        action = xp.zeros((self.slots, *env.action_shape), env.action_dtype)
+        reward, terminated, age = (xp.zeros(self.slots, dtype) for dtype in (np.float32, bool, np.int32))
         frames = xp.zeros((self.slots, *env.frame_shape), env.frame_dtype)
         return Steps(action, reward, terminated, age, frames)
 
     def bytes_needed(self, env: Environment, frames_per_slot: int) -> int:
-        return self.slots * (13 + frames_per_slot * math.prod(env.frame_shape) * np.dtype(env.frame_dtype).itemsize)
+        frame_bytes = math.prod(env.frame_shape) * np.dtype(env.frame_dtype).itemsize
+        return self.slots * (9 + 4 * math.prod(env.action_shape) + frames_per_slot * frame_bytes)
 
 
 class DeviceStorage(NamedTuple):

@@ -56,6 +56,8 @@ class Environment(abc.ABC):
     """A kind of env. It holds no running episodes.
 
     Attributes:
+        action_shape: ``(D,)`` if actions are continuous, and then ``num_actions`` is 0. The env clips each of the D
+            numbers to [-1, 1], and stretches that to its own bounds.
         first_action: what the env calls action 0.
         mdp: the finite MDP whose states its frames are, if there is one.
         bytes_per_copy: the main memory that one running copy takes at least, where that is known.
@@ -66,6 +68,7 @@ class Environment(abc.ABC):
 
     name: str
     num_actions: int
+    action_shape: tuple[int, ...] = ()
     first_action = 0
     frame_shape: tuple[int, ...]
     frame_dtype: Any
@@ -74,6 +77,10 @@ class Environment(abc.ABC):
     masks_actions = False
     appended_mask: AppendedMask | None = None
     part_shapes: tuple[tuple[int, ...], ...] = ()
+
+    @property
+    def action_dtype(self) -> Any:
+        return np.float32 if self.action_shape else np.int32
 
     @abc.abstractmethod
     def render(self, frames: Array) -> Array:

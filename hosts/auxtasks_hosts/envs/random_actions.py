@@ -6,7 +6,9 @@ turned into an action once the env's frame is at hand.
 
 from typing import Any
 
-from auxtasks_hosts.envs.base import Environment
+import numpy as np
+
+from auxtasks_hosts.envs.base import Environment, along_rows
 
 # So large that its remainders are as good as uniform.
 _WIDE_RANGE = 2**30
@@ -14,11 +16,15 @@ _WIDE_RANGE = 2**30
 
 def draw_range(env: Environment) -> int:
     """Draws are whole numbers from 0 up to this."""
-    return _WIDE_RANGE if env.masks_actions else env.num_actions
+    return _WIDE_RANGE if env.masks_actions or env.action_shape else env.num_actions
 
 
 def drawn_actions(env: Environment, draws: Any, stacks: Any) -> Any:
-    """``[N]``: the actions for which the draws stand, in envs that show these stacks."""
+    """``[N, *action_shape]``: the actions for which the draws stand, in envs that show these stacks."""
+    if env.action_shape:
+        # Multiplicative hashing: each odd factor wraps the draw around 2³² in its own way.
+        factors = np.random.RandomState(0).randint(2**31, size=(1, *env.action_shape), dtype=np.uint32) * 2 + 1
+        return (draws.astype(np.uint32)[:, None] * factors).astype(np.float32) / 2.0**31 - 1
     if not env.masks_actions:
         return draws
     allowed_so_far = env.action_mask(stacks[:, -1]).cumsum(axis=1)
@@ -29,4 +35,4 @@ def drawn_actions(env: Environment, draws: Any, stacks: Any) -> Any:
 def exploring(env: Environment, draws: Any, stacks: Any, own_actions: Any) -> Any:
     """The drawn actions, or the agent's own where a draw is negative."""
     xp = stacks.__array_namespace__()
-    return xp.where(draws < 0, own_actions, drawn_actions(env, draws, stacks))
+    return xp.where(along_rows(draws < 0, own_actions), own_actions, drawn_actions(env, draws, stacks))

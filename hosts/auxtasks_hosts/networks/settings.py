@@ -16,6 +16,9 @@ class NetworkSettings(HostSettings):
     initializer: Literal["lecun", "torch"] = setting(
         "lecun", "The built-in encoders' and value heads' first weights: Flax's default, or PyTorch's smaller one."
     )
+    normalize_observations: bool = setting(
+        False, "Standardise each input of the encoder by its running mean and variance. Images are left as they are."
+    )
     freeze_encoder: bool = setting(False, "Keep the encoder's weights as they are at the start.")
     head_hidden: tuple[int, ...] = setting(
         (), "Widths of hidden layers between the encoder and the linear heads. They always learn.", least=1, most=65_536

@@ -1,6 +1,6 @@
 """An encoder for transfer: perhaps frozen, and perhaps under further layers of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -46,6 +46,7 @@ class HeadedNetwork:
             features = jax.nn.relu(params["head"](features))
         return features, layers
 
-    def with_base_of(self, params: PyTree, other: PyTree) -> PyTree:
-        """``params``, with the encoder's own part taken from ``other``."""
-        return params | {"base": other["base"]} if self._head_hidden else other
+    def map_base(self, function: Callable[[PyTree, PyTree], PyTree], params: PyTree, other: PyTree) -> PyTree:
+        """``params``, with the encoder's own part replaced by ``function`` of that part and of ``other``'s."""
+        base = function(self.base_params(params), self.base_params(other))
+        return params | {"base": base} if self._head_hidden else base

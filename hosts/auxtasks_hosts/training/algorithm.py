@@ -13,12 +13,27 @@ import numpy as np
 import optax
 from jax import Array
 
-from auxtasks import ActionValues, Batch, Objective, PyTree, Spec, Tasks, UsageError
+from auxtasks import (
+    ActionValues,
+    Batch,
+    ContinuousSpec,
+    Objective,
+    PolicyValues,
+    PyTree,
+    Spec,
+    Tasks,
+    Unsupported,
+    UsageError,
+)
+from auxtasks.masks import best_action
 from auxtasks_hosts.data.batches import as_batch
 from auxtasks_hosts.data.replay import ReplayBuffer, Sequences
 from auxtasks_hosts.data.schedule import UpdateRule, replay, rollouts
+from auxtasks_hosts.envs.base import along_rows
 from auxtasks_hosts.networks.adapters import EncoderLike, as_network
 from auxtasks_hosts.networks.encoders import KERNELS, default_encoder
+from auxtasks_hosts.networks.normalization import normalizing, with_observations
+from auxtasks_hosts.networks.separate import SeparateEncoders
 from auxtasks_hosts.networks.transfer import HeadedNetwork
 from auxtasks_hosts.seeds import as_key
 from auxtasks_hosts.training.arena import Arena
@@ -66,9 +81,14 @@ class Algorithm(abc.ABC, Generic[S]):
         data: the dataset that takes replay's place, if there is one.
         logged: the names of the scalars that gradient steps add up.
         acts: whether its own actions are ever taken. If not, it needs no main task and has no returns.
+        continuous_actions: whether it can take them. If it does, ``act`` and ``greedy`` give ``[N, D]`` numbers,
+            which the env clips to [-1, 1].
+        separate_encoders: whether the actor and the critic each have an encoder. Set it before ``__init__`` runs.
     """
 
     acts = True
+    continuous_actions = False
+    separate_encoders = False
 
     def __init__(
         self,
@@ -81,6 +101,11 @@ class Algorithm(abc.ABC, Generic[S]):
     ) -> None:
         self.env = arena.env
         self.settings = settings
+        if self.env.action_shape and not self.continuous_actions:
+            raise UsageError(
+                f"{self.env.name} has continuous actions, and {type(self).__name__} needs discrete ones, as in "
+                "CartPole-v1. Use --host ppo."
+            )
         self.rule = self.update_rule()
         self.buffer = ReplayBuffer(self.rule.size, settings.num_envs, settings.frame_stack, self.rule.in_order)
         self.data = arena.data
@@ -92,18 +117,17 @@ class Algorithm(abc.ABC, Generic[S]):
         if encoder is None:
             encoder = functools.partial(default_encoder, settings=settings, part_shapes=self.env.part_shapes)
         base = as_network(encoder, arena.sample.obs, settings.fast_convolutions)
-        self.network = HeadedNetwork(base, settings.head_hidden, settings.freeze_encoder)
-        spec = Spec(
-            obs_shape=arena.sample.obs.shape[1:],
-            num_actions=self.env.num_actions,
-            feature_dim=self.network.feature_dim,
-            discount=settings.discount,
-            values=ActionValues(settings.loss, KERNELS[settings.initializer]),
-            n_step=self.rule.n_step,
-            frame_stack=settings.frame_stack,
-            sample=arena.sample,
-        )
-        self.objective = Objective(spec, self.network.apply, tasks, main=main or None)
+        self._normalizes = settings.normalize_observations and arena.sample.obs.ndim == 2
+        if self._normalizes:
+            base = normalizing(base, arena.sample.obs.shape[1:])
+        network = HeadedNetwork(base, settings.head_hidden, settings.freeze_encoder)
+        self.network = SeparateEncoders(network) if self.separate_encoders else network
+        self.objective = Objective(self._spec(arena.sample), self.network.apply, tasks, main=main or None)
+        if self.rule.in_order and self.objective.horizon > self.buffer.vector_steps:
+            raise Unsupported(
+                f"a task looks {self.objective.horizon} steps ahead, but a rollout holds only "
+                f"{self.buffer.vector_steps}. Raise rollout_steps to at least {self.objective.horizon}."
+            )
         self.optimizer = make_optimizer(settings, self.learning_rate(), optimizer)
         self.param_shapes, self.batch_shapes, report = jax.eval_shape(self._try_the_tasks, jax.random.key(0))
         self.logged = [f"{label}/loss" for label in self.objective.terms] + sorted(report.metrics)
@@ -119,7 +143,10 @@ class Algorithm(abc.ABC, Generic[S]):
         """Learn from a batch, usually by ``gradient_step`` or ``train_epochs``."""
 
     def prepare(self, params: PyTree, batch: Batch) -> Batch:
-        """The batch that ``update`` is given. Put anything that the main task needs in its ``extras``."""
+        """The batch that ``update`` is given. Put anything that the main task needs in its ``extras``.
+
+        Here, and nowhere else, ``batch.reward`` includes any intrinsic reward.
+        """
         return batch
 
     def act(self, params: PyTree, obs: Array, key: Array, mask: Array | None) -> Array:
@@ -143,18 +170,20 @@ class Algorithm(abc.ABC, Generic[S]):
 
     def greedy(self, params: PyTree, obs: Array, mask: Array | None = None) -> Array:
         """``[N]``: the actions of the highest value, which are also those of an evaluation."""
-        return self.action_values(params, obs, mask).argmax(axis=-1).astype(jnp.int32)
+        return best_action(self.action_values(params, obs), mask)
 
     def gradient_step(self, state: LearnerState, batch: Batch) -> LearnerState:
         """One step of the optimiser on the sum of the tasks' losses."""
-        grads, report = jax.grad(self.objective.loss, has_aux=True)(*self._loss_arguments(state, batch))
+        arguments = self._loss_arguments(state, batch)
+        grads, report = jax.grad(self.objective.loss, has_aux=True)(*arguments)
         changes, optimizer_state = self.optimizer.update(grads, state.optimizer, state.params)
         losses = [report.losses[label] for label in self.objective.terms]
         scalars = jnp.stack([*losses, *(report.metrics[name] for name in sorted(report.metrics)), 1.0])
         params = optax.apply_updates(state.params, changes)
+        params, optimizer_state = self.objective.rewrite(self.optimizer, optimizer_state, params, *arguments[1:])
         if self.settings.freeze_encoder:
             # It has no gradient, but an optimiser with weight decay would still move it.
-            params["encoder"] = self.network.with_base_of(params["encoder"], state.params["encoder"])
+            params["encoder"] = self.network.map_base(lambda _, old: old, params["encoder"], state.params["encoder"])
         return state._replace(
             params=self.objective.refresh_params(params, report.state),
             optimizer=optimizer_state,
@@ -193,16 +222,66 @@ class Algorithm(abc.ABC, Generic[S]):
         return _strongly_typed(state)
 
     def learn(self, state: LearnerState, sequences: Sequences) -> LearnerState:
-        return self.update(state, self._batch(state.params, sequences))
+        batch = self._batch(state, sequences)
+        updated = self.update(state, batch)
+        if not self._normalizes or self.settings.freeze_encoder:
+            return updated
+
+        # This comes last, so that an update sees the observations as the policy that acted on them did.
+        def with_statistics(new: PyTree, old: PyTree) -> PyTree:
+            return new | {"observations": with_observations(old["observations"], batch.obs)}
+
+        encoder = self.network.map_base(with_statistics, updated.params["encoder"], state.params["encoder"])
+        return updated._replace(params=updated.params | {"encoder": encoder})
+
+    def behave(
+        self, state: LearnerState, obs: Array, key: Array, mask: Array | None, episodes: PyTree, age: Array | None
+    ) -> tuple[Array, PyTree]:
+        """``act``, unless the main task explores in its own way. Then its state for each episode is renewed too."""
+        if not self.objective.explores:
+            return self.act(state.params, obs, key, mask), episodes
+        starts_key, key = jax.random.split(key)
+        if age is not None:
+            fresh = self.objective.init_episodes(jax.random.split(starts_key, len(obs)))
+            episodes = jax.tree.map(lambda new, old: jnp.where(along_rows(age == 0, new), new, old), fresh, episodes)
+        values, episodes = self.objective.exploration_values(state.params, state.tasks, obs, episodes, key)
+        return best_action(values, mask), episodes
+
+    def blank_episodes(self, envs: int) -> PyTree:
+        """Zeros in the place of the main task's state for each env's episode. None if it keeps none."""
+        if not self.objective.explores:
+            return None
+        shapes = jax.eval_shape(lambda: self.objective.init_episodes(jax.random.split(jax.random.key(0), envs)))
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
     def sync_target(self, state: LearnerState) -> LearnerState:
         return state._replace(target=state.params, syncs=state.syncs + 1)
 
     def gradient_statistics(self, state: LearnerState, sequences: Sequences) -> dict[str, dict[str, Array]]:
-        return self.objective.gradient_shares(*self._loss_arguments(state, self._batch(state.params, sequences)))
+        return self.objective.gradient_shares(*self._loss_arguments(state, self._batch(state, sequences)))
 
-    def _batch(self, params: PyTree, sequences: Sequences) -> Batch:
-        return self.prepare(params, as_batch(self.env, self.settings, sequences))
+    def _spec(self, sample: Batch) -> Spec:
+        settings = self.settings
+        shared: dict[str, Any] = {
+            "obs_shape": sample.obs.shape[1:],
+            "feature_dim": self.network.feature_dim,
+            "discount": settings.discount,
+            "n_step": self.rule.n_step,
+            "frame_stack": settings.frame_stack,
+            "separate_encoders": self.separate_encoders,
+            "sample": sample,
+        }
+        heads = (settings.loss, KERNELS[settings.initializer])
+        if self.env.action_shape:
+            return ContinuousSpec(action_shape=self.env.action_shape, values=PolicyValues(*heads), **shared)
+        return Spec(num_actions=self.env.num_actions, values=ActionValues(*heads), **shared)
+
+    def _batch(self, state: LearnerState, sequences: Sequences) -> Batch:
+        batch = as_batch(self.env, self.settings, sequences)
+        if not self.objective.rewarding:
+            return self.prepare(state.params, batch)
+        rewarded = dataclasses.replace(batch, reward=self.objective.main_reward(*self._loss_arguments(state, batch)))
+        return dataclasses.replace(self.prepare(state.params, rewarded), reward=batch.reward)
 
     def _key(self, state: LearnerState) -> Array:
         return jax.random.fold_in(as_key(state.key), state.updates)
@@ -216,9 +295,18 @@ class Algorithm(abc.ABC, Generic[S]):
 
     def _try_the_tasks(self, key: Array) -> Any:
         """Run every task once. This is done on shapes alone, so that its mistakes show before training."""
-        params, state = self._init_objective(key)
-        batch = self._batch(params, self.buffer.blank(self.env, self.rule.batch_size, self.objective.horizon))
-        return params, batch, self.objective.loss(params, state, batch, key)[1]
+        params, task_states = self._init_objective(key)
+        unused: Any = dict.fromkeys(LearnerState._fields)
+        state = LearnerState(**unused)._replace(
+            params=params, tasks=task_states, updates=jnp.int32(0), key=jax.random.key_data(key)
+        )
+        batch = self._batch(state, self.buffer.blank(self.env, self.rule.batch_size, self.objective.horizon))
+        arguments = self._loss_arguments(state, batch)
+        for label in self.objective.rewriting:
+            self.objective.rewritten_by(label, *arguments)
+        if self.objective.explores:
+            self.behave(state, batch.obs, key, None, self.blank_episodes(len(batch.obs)), None)
+        return params, batch, self.objective.loss(*arguments)[1]
 
 
 def replay_of(settings: ReplaySettings) -> UpdateRule:

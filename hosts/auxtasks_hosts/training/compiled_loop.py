@@ -58,13 +58,14 @@ class CompiledLoop(Loop[JaxEnv]):
 
         vector_steps = start + jnp.arange(len(stretch.slot), dtype=jnp.uint32)
         env_keys = jax.vmap(keys_of)(vector_steps)
+        acting_keys = jax.vmap(jax.random.fold_in, (None, 0))(as_key(acting_key), vector_steps)
 
         def vector_step(t: Array, carry: _Carry) -> _Carry:
             state, actor, envs, storage = carry
-            own_actions = self._act(state.params, actor.stack, acting_key, vector_steps[t])
+            own_actions, task_state = self._act(state, actor.view(), acting_keys[t])
             actions = exploring(self.env, stretch.random_action[t], actor.stack, own_actions)
             envs, result = self.env.step(env_keys[t], envs, actions)
-            next_actor, steps = actor.after(actions, result)
+            next_actor, steps = actor.after(actions, result, task_state)
             storage = storage.written(stretch.slot[t], steps, actor.stack[:, -1])
 
             def update(u: Array, state: LearnerState) -> LearnerState:
@@ -136,8 +137,7 @@ class CompiledLoop(Loop[JaxEnv]):
 
     def _first_carry(self, key: Array) -> tuple[Actor, PyTree, DeviceStorage]:
         envs, frames = self.env.reset(jax.random.split(as_key(key), self.settings.num_envs))
-        actor = Actor.starting(self.env.first_stack(frames, self.buffer.depth))
-        return actor, envs, DeviceStorage.empty(self.buffer, self.env)
+        return self._starting_actor(frames), envs, DeviceStorage.empty(self.buffer, self.env)
 
     def _play_episodes(self, params: PyTree, key: Array, returns: Array) -> Array:
         episodes = len(returns)

@@ -10,6 +10,7 @@ from auxtasks import PyTree
 from auxtasks.identity import Fingerprint, python_fingerprint, traced_fingerprint
 from auxtasks_hosts.data.random_play import play_compiled, random_play
 from auxtasks_hosts.envs.base import Environment, JaxEnv, PythonEnv
+from auxtasks_hosts.envs.random_actions import draw_range
 
 # These probes are part of the stored format. A compiled one is short, because chaos would magnify float32's rounding.
 _COMPILED_PROBE = (12, 8)
@@ -24,10 +25,10 @@ def env_fingerprint(env: Environment) -> Fingerprint:
 
 
 def _compiled_probe(env: JaxEnv, key: Array) -> PyTree:
-    actions = np.random.RandomState(0).randint(env.num_actions, size=_COMPILED_PROBE, dtype=np.int32)
+    draws = np.random.RandomState(0).randint(draw_range(env), size=_COMPILED_PROBE, dtype=np.int32)
     # The actions must not be constants, in whose light an edit might seem to change nothing.
-    actions = (actions + jax.random.key_data(key)[0].astype(np.int32)) % env.num_actions
-    played = play_compiled(env, 1, key, actions)
+    draws = (draws + jax.random.key_data(key)[0].astype(np.int32)) % draw_range(env)
+    played = play_compiled(env, 1, key, draws)
     return played.reward, played.terminated, env.observe(played.frames[:, :, 1:])
 
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 import abc
 from typing import Any, Generic, NamedTuple, TypeVar
 
-import jax
 import numpy as np
 from jax import Array
 
 from auxtasks import PyTree
+from auxtasks.rewriting import only_if
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.data.replay import Sequences, Steps
 from auxtasks_hosts.data.schedule import Schedule
 from auxtasks_hosts.envs.base import Environment, StepResult, push
 from auxtasks_hosts.envs.random_actions import draw_range
-from auxtasks_hosts.seeds import as_key
 from auxtasks_hosts.training.algorithm import Algorithm, LearnerState
 from auxtasks_hosts.training.settings import TrainingSettings
 
@@ -26,21 +25,38 @@ EVALUATION_LIMIT = 108_000
 """An evaluation episode is cut after this many steps, since a greedy policy may never end one."""
 
 
+class View(NamedTuple):
+    """The part of an ``Actor`` on which its actions depend. It is kept small, since Python passes it at every step."""
+
+    stack: Any
+    task_state: PyTree
+    age: Any
+
+
 class Actor(NamedTuple):
-    """The N episodes that are under way, and each env's tally of those that ended since the last log row."""
+    """The N episodes that are under way, and each env's tally of those that ended since the last log row.
+
+    Attributes:
+        task_state: the main task's state for each episode, if it keeps one. It is renewed where ``age`` is 0.
+    """
 
     stack: Any
     age: Any
     score: Any
     ended_score: Any
     ended_count: Any
+    task_state: PyTree = None
 
     @classmethod
-    def starting(cls, stack: Any) -> Actor:
+    def starting(cls, stack: Any, task_state: PyTree = None) -> Actor:
         xp = stack.__array_namespace__()
-        return cls(stack, *(xp.zeros(len(stack), dtype) for dtype in (np.int32, np.float32, np.float32, np.int32)))
+        tallies = [xp.zeros(len(stack), dtype) for dtype in (np.int32, np.float32, np.float32, np.int32)]
+        return cls._make([stack, *tallies, task_state])
 
-    def after(self, actions: Any, result: StepResult) -> tuple[Actor, Steps]:
+    def view(self) -> View:
+        return View(self.stack, self.task_state, None if self.task_state is None else self.age)
+
+    def after(self, actions: Any, result: StepResult, task_state: PyTree = None) -> tuple[Actor, Steps]:
         """The actor one step on, and that step as it is stored."""
         ended = result.ended
         score = self.score + result.reward
@@ -50,6 +66,7 @@ class Actor(NamedTuple):
             score=score * ~ended,
             ended_score=self.ended_score + score * ended,
             ended_count=self.ended_count + ended,
+            task_state=task_state,
         )
         return actor, Steps(actions, result.reward, result.terminated, self.age, result.frame)
 
@@ -94,9 +111,14 @@ class Loop(abc.ABC, Generic[E]):
         """Raise if the env has given a NaN or an infinity. A Python env's results are checked as they arrive."""
         return
 
-    def _act(self, params: PyTree, stacks: Array, key: Array, vector_step: Array) -> Array:
-        key = jax.random.fold_in(as_key(key), vector_step)
-        return self.algorithm.act(params, self.env.observe(stacks), key, self.env.action_mask(stacks[:, -1]))
+    def _starting_actor(self, frames: Any) -> Actor:
+        stack = self.env.first_stack(frames, self.buffer.depth)
+        return Actor.starting(stack, self.algorithm.blank_episodes(len(frames)))
+
+    def _act(self, state: LearnerState, view: View, key: Array) -> tuple[Array, PyTree]:
+        """The agent's own actions, and the main task's next state for each episode."""
+        mask = self.env.action_mask(view.stack[:, -1])
+        return self.algorithm.behave(state, self.env.observe(view.stack), key, mask, view.task_state, view.age)
 
     def _greedy(self, params: PyTree, stacks: Array) -> Array:
         return self.algorithm.greedy(params, self.env.observe(stacks), self.env.action_mask(stacks[:, -1]))
@@ -104,8 +126,7 @@ class Loop(abc.ABC, Generic[E]):
     def _sync_if_due(self, state: LearnerState, due: Array) -> LearnerState:
         if not self.algorithm.rule.target_every:
             return state
-        # This loop makes one pass or none. A cond would copy the whole state at every step.
-        return jax.lax.fori_loop(0, due, lambda _, state: self.algorithm.sync_target(state), state)
+        return only_if(due, self.algorithm.sync_target, state)
 
     @abc.abstractmethod
     def _compile(self, compiler: Compiler) -> None: ...

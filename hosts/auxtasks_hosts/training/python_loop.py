@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import loky
 import numpy as np
 from jax import Array
@@ -18,9 +19,10 @@ from auxtasks_hosts.cpu.packing import Packed, Packing
 from auxtasks_hosts.data.replay import NumpyStorage, Sequences
 from auxtasks_hosts.envs.base import Episodes, PythonEnv, push
 from auxtasks_hosts.envs.random_actions import draw_range, drawn_actions, exploring
-from auxtasks_hosts.seeds import Stream, derive, env_seeds, key_data
+from auxtasks_hosts.seeds import Stream, as_key, derive, env_seeds, key_data
 from auxtasks_hosts.training.algorithm import LearnerState
-from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop
+from auxtasks_hosts.training.checkpoints import from_arrays, to_arrays
+from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Arrays, Loop, View
 
 _MOST_EVALUATION_ENVS = 32
 _PIECE_BYTES = 1 << 26
@@ -40,19 +42,19 @@ class PythonLoop(Loop[PythonEnv]):
         packing = Packing()
         pack, unpack = packing.pack, packing.unpack
 
-        def act(state: LearnerState, stack: Array, clock: Array) -> Array:
-            return self._act(state.params, stack, key=clock[:2], vector_step=clock[2])
+        def act(state: LearnerState, view: View, clock: Array) -> tuple[Array, PyTree]:
+            return self._act(state, view, jax.random.fold_in(as_key(clock[:2]), clock[2]))
 
         def update(packed: Packed, sequences: Sequences) -> Packed:
             return pack(algorithm.learn(unpack(packed), sequences))
 
-        def update_and_act(packed: Packed, sequences: Sequences, stack: Array, clock: Array) -> tuple[Packed, Array]:
+        def update_and_act(packed: Packed, sequences: Sequences, view: View, clock: Array) -> tuple[Packed, Any]:
             state = algorithm.learn(unpack(packed), sequences)
-            return pack(state), act(state, stack, clock)
+            return pack(state), act(state, view, clock)
 
         self._pack = compiler(pack)
         self._unpack = compiler(unpack)
-        self._own_actions = compiler(lambda packed, stack, clock: act(unpack(packed), stack, clock))
+        self._choose = compiler(lambda packed, view, clock: act(unpack(packed), view, clock))
         self._update = compiler(update, donate_argnums=0)
         self._update_and_act = compiler(update_and_act, donate_argnums=0)
         self._sync_target = compiler(lambda packed: pack(algorithm.sync_target(unpack(packed))), donate_argnums=0)
@@ -67,33 +69,35 @@ class PythonLoop(Loop[PythonEnv]):
         state = self._pack(self.state)
         clocks = self._clocks(stop)
         slots, updates, syncs = stretch.slot.tolist(), stretch.updates.tolist(), stretch.sync.tolist()
-        all_random = (stretch.random_action >= 0).all(axis=1).tolist()
+        # A task that keeps a state for each episode must see every step, even if its action is not taken.
+        all_random = ((stretch.random_action >= 0).all(axis=1) & (self.actor.task_state is None)).tolist()
         # An update that reads nothing of the newest step gives the same result if it runs while the envs take it.
         can_run_early = (stretch.chosen[:, 1].min(axis=1) >= self.algorithm.objective.horizon).tolist()
-        own_actions = None
+        choice = None
         for t, draws in enumerate(stretch.random_action):
             stack = self.actor.stack
             update = updates[t]
-            if own_actions is None and not all_random[t]:
-                own_actions = self._own_actions(state, stack, clocks[t])
+            if choice is None and not all_random[t]:
+                choice = self._choose(state, self.actor.view(), clocks[t])
             while self._overlaps and update < updates[t + 1] and can_run_early[update]:
                 state = self._update(state, self.read(stretch.chosen[update]))
                 update += 1
-            if all_random[t]:
-                actions = drawn_actions(self.env, draws, stack)
+            if choice is None or all_random[t]:
+                actions, task_state = drawn_actions(self.env, draws, stack), None
             else:
+                own_actions, task_state = choice
                 actions = exploring(self.env, draws, stack, np.asarray(own_actions))
 
-            self.actor, steps = self.actor.after(actions, episodes.step(actions))
+            self.actor, steps = self.actor.after(actions, episodes.step(actions), task_state)
             self._storage.write(slots[t], steps, stack[:, -1])
 
-            own_actions = None
+            choice = None
             for sequences in map(self.read, stretch.chosen[update : updates[t + 1]]):
                 if self._overlaps:
                     state = self._update(state, sequences)
                 else:
                     # On one core nothing can overlap, and one call costs less than two.
-                    state, own_actions = self._update_and_act(state, sequences, self.actor.stack, clocks[t + 1])
+                    state, choice = self._update_and_act(state, sequences, self.actor.view(), clocks[t + 1])
             if syncs[t]:
                 state = self._sync_target(state)
         self.state = self._unpack(state)
@@ -108,7 +112,7 @@ class PythonLoop(Loop[PythonEnv]):
         self.seed, self.state, self.vector_step = seed, state, vector_step
         self._storage = NumpyStorage(self.buffer, self.env)
         blank_frames = np.zeros((self.settings.num_envs, *self.env.frame_shape), self.env.frame_dtype)
-        self.actor = Actor.starting(self.env.first_stack(blank_frames, self.buffer.depth))
+        self.actor = self._starting_actor(blank_frames)
         self._paused = {}
         if saved is not None:
             self._restore(saved)
@@ -120,7 +124,7 @@ class PythonLoop(Loop[PythonEnv]):
         if self._episodes is None:
             seeds = env_seeds(derive(self.seed, Stream.ENVS, self.vector_step), self.settings.num_envs)
             self._episodes = self.env.start(seeds)
-            fresh = Actor.starting(self.env.first_stack(self._episodes.first, self.buffer.depth))
+            fresh = self._starting_actor(self._episodes.first)
             self.actor = fresh._replace(ended_score=self.actor.ended_score, ended_count=self.actor.ended_count)
         return self._episodes
 
@@ -177,13 +181,14 @@ class PythonLoop(Loop[PythonEnv]):
             saved |= {"first_slots": np.array(list(firsts)), "first_frames": np.stack(list(firsts.values()))}
         if of_episodes := self._episodes.save() if self._episodes else self._paused:
             saved |= {_EPISODES + name: array for name, array in of_episodes.items()}
-            saved |= {_ACTOR + name: array for name, array in self.actor._asdict().items()}
+            saved |= {_ACTOR + name: array for name, array in to_arrays(self.actor).items()}
         return saved | {"ended_score": self.actor.ended_score, "ended_count": self.actor.ended_count}
 
     def _restore(self, saved: Arrays) -> None:
         self._paused = _under(_EPISODES, saved)
-        tallies = {name: saved[name] for name in ("ended_score", "ended_count")}
-        self.actor = self.actor._replace(**(_under(_ACTOR, saved) | tallies))
+        if self._paused:
+            self.actor = jax.device_get(from_arrays(self.actor, _under(_ACTOR, saved)))
+        self.actor = self.actor._replace(ended_score=saved["ended_score"], ended_count=saved["ended_count"])
         for name, column in self._storage.steps._asdict().items():
             for start in range(0, min(self.step, len(column)), int(saved["piece"])):
                 piece = saved.pop(f"{name}/{start}")

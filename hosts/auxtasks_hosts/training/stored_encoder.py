@@ -20,7 +20,7 @@ Weights = dict[str, np.ndarray]
 """An encoder's arrays, by their paths within it."""
 
 ARCHITECTURE = ("hidden", "conv_features", "layer_norm", "initializer")
-WHAT_IT_SEES = ("observation", "frame_stack", "distractors", "distractor_kind", "channel_axis", "integers")
+WHAT_IT_SEES = ("observation", "frame_stack", "distractors", "distractor_kind", "channel_axis", "integers", "normalize_observations")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,14 +35,18 @@ class StoredEncoder:
         description = read_description(folder)
         with contextlib.closing(open_checkpoints(folder)) as checkpoints:
             arrays = checkpoints.load("learner")
-        prefix = "params/encoder/base/" if description["agent"].get("head_hidden") else "params/encoder/"
+        prefix = "params/encoder/"
+        if description["agent"].get("separate_encoders"):
+            prefix += "actor/"
+        if description["agent"].get("head_hidden"):
+            prefix += "base/"
         weights = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
         return cls(folder, description, weights)
 
     def defaults(self, given: Mapping[str, Any], family: str) -> dict[str, Any]:
         """The settings that give a new run this encoder's architecture, and the observations that it was made for."""
-        stored = {"conv_features": 0} | self.description["agent"]
-        for name in ARCHITECTURE:
+        stored = {"conv_features": 0, "normalize_observations": False} | self.description["agent"]
+        for name in (*ARCHITECTURE, "normalize_observations"):
             if name in given and not np.array_equal(given[name], stored[name]):
                 raise UsageError(
                     f"the encoder in {self.folder} has {name}={stored[name]}, and the run asks for {given[name]}. "

@@ -1,0 +1,2 @@
+from .host import train as train
+from .settings import Settings as Settings
