@@ -11,6 +11,12 @@ from auxtasks.identity.descriptions import Description, option_text
 _MIXING_OFF = {"weight_schedule": "None", "stop_gradient": "False", "gradient_share": "None"}
 # These settings came later, and their new defaults are not what earlier runs did.
 _LATER_SETTINGS = {"eval_epsilon": 0.0, "eval_noops": 0}
+_LATER_GYMNASIUM_SETTINGS = {
+    "channel_axis": "shortest",
+    "integers": "quantities",
+    "flatten_observations": True,
+    "action_masks": False,
+}
 _ENV_SETTINGS = (
     *("clip_rewards", "sparse_rewards", "frame_stack", "sticky_actions"),
     *("full_action_space", "observation", "time_limit"),
@@ -34,14 +40,17 @@ def upgraded(stored: Description) -> Description:
         description["env"] = description.pop("mdp")
         description["env_details"] = {"mdp": description.pop("mdp_digest")}
     else:
-        usual = recorded()["settings"][_family_of(stored)] | _LATER_SETTINGS
-        agent = stored["agent"] | _LATER_SETTINGS
+        family = _family_of(stored)
+        is_gymnasium = family == "gymnasium" and not stored["env"].startswith("gymnax/")
+        later = _LATER_SETTINGS | (_LATER_GYMNASIUM_SETTINGS if is_gymnasium else {})
+        usual = recorded()["settings"][family] | later
+        agent = stored["agent"] | later
         encoder = stored["encoder"]
         description |= {
             "host": "dqn",
             "agent": agent,
             "defaults": [name for name, value in agent.items() if value == usual[name]],
-            "env_settings": [*_ENV_SETTINGS, *_LATER_SETTINGS],
+            "env_settings": [*_ENV_SETTINGS, *later],
             "env_details": {key: value for key, value in stored["env_details"].items() if key != "code"},
             "encoder": encoder and encoder.get("spec", "own"),
             "optimizer": stored["optimizer"] and "own",

@@ -159,7 +159,7 @@ def _task_fingerprint(objective: Objective, label: str, encoder_shapes: PyTree, 
 def _beyond_the_loss(objective: Objective, label: str, arguments: tuple[Any, ...]) -> list[PyTree]:
     """The results of the optional methods that the task defines, given the arguments of ``Objective.loss``."""
     params, state, batch, key = arguments[:4]
-    results = []
+    results: list[PyTree] = []
     if label in objective.rewarding:
         results.append(objective.main_reward(*arguments))
     if label in objective.rewriting:

@@ -43,6 +43,7 @@ class Env:
         agent: settings for every contender on this env.
         baseline: further settings for the baseline alone on this env.
         scores: the scores that normalise to 0 and to 1.
+        hosts: the only hosts that it is meant for; by default all.
     """
 
     id: Any = None
@@ -52,8 +53,10 @@ class Env:
     scores: tuple[float, float] | None = None
     baseline: AgentSettings = dataclasses.field(default_factory=dict)
     data: Any = None
+    hosts: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "hosts", (self.hosts,) if isinstance(self.hosts, str) else tuple(self.hosts))
         object.__setattr__(self, "baseline", _as_dict(self.baseline))
         object.__setattr__(self, "agent", _as_dict(self.agent))
         if self.steps is not None:
@@ -65,6 +68,9 @@ class Env:
     def label(self) -> str | None:
         """What the user calls it. An object has no label unless it is given a name."""
         return self.name or (self.id if isinstance(self.id, str) else None)
+
+    def is_for(self, host: str) -> bool:
+        return not self.hosts or host in self.hosts
 
     def repeats(self, other: Env) -> bool:
         """Whether two entries ask for the same thing. An object may hold arrays, so it equals only itself."""

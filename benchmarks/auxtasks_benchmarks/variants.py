@@ -34,8 +34,12 @@ def expand(study: Study, registry: Registry) -> list[Variant]:
     # The exact hosts come first, as they do in a report.
     for name, host in sorted(hosts.items(), key=lambda item: item[1].trains_an_agent):
         contenders = _Expansion(study, name, host, settings, registry).variants()
-        for env_name, (env, source) in envs_of_host(envs, host, registry).items():
+        own_envs = [env for env in envs if env.is_for(name)]
+        for env_name, (env, source) in envs_of_host(own_envs, host, registry).items():
             variants += [_on_env(contender, study, host, env, env_name, source) for contender in contenders]
+    if not variants and all(env.hosts for env in envs):
+        meant = sorted({name for env in envs for name in env.hosts})
+        raise UsageError(f"the study's envs are meant for {' and '.join(meant)}, and not for {' or '.join(hosts)}")
     if not variants:
         raise UsageError(
             f"the {' and '.join(hosts)} host needs an env such as tabular/four_rooms, and the study has none"
@@ -76,6 +80,8 @@ def _with_pretraining(study: Study, stage: Pretrain, registry: Registry) -> list
 def _starting_from(encoder: Variant, baseline: Variant) -> Variant:
     assert encoder.config is not None and baseline.config is not None
     inherited = {name: x for name, x in encoder.config.settings.items() if name in (*ARCHITECTURE, *WHAT_IT_SEES)}
+    # An agent's host may normalise by default, but its encoder must see what it saw in pretraining.
+    inherited.setdefault("normalize_observations", False)
     for name in baseline.swept:
         if name in ARCHITECTURE:
             raise UsageError(f"the agents take their {name} from pretraining. Put it in a contender's own grid.")
@@ -119,7 +125,12 @@ def _setting_names(study: Study, registry: Registry) -> set[str]:
         for name in host.settings.declared
     }
     tables = [study.agent, study.baseline, *(each.agent for each in study.contender_list)]
-    tables += [table for env in study.env_list for table in (env.agent, env.baseline)]
+    for env in study.env_list:
+        for name in env.hosts:
+            if name not in registry.hosts:
+                raise UsageError(unknown("host", name, registry.hosts))
+        if any(map(env.is_for, study.hosts)):
+            tables += [env.agent, env.baseline]
     for table in tables:
         for name in table:
             if name not in names:

@@ -209,6 +209,8 @@ class CollectCommand(Command):
     distractor_kind: Annotated[str | None, _env_flag("distractor_kind")] = None
     channel_axis: Annotated[str | None, _env_flag("channel_axis")] = None
     integers: Annotated[str | None, _env_flag("integers")] = None
+    flatten_observations: Annotated[bool | None, _env_flag("flatten_observations")] = None
+    action_masks: Annotated[bool | None, _env_flag("action_masks")] = None
     sticky_actions: Annotated[float | None, _env_flag("sticky_actions")] = None
     full_action_space: Annotated[bool | None, _env_flag("full_action_space")] = None
     time_limit: Annotated[int | None, _env_flag("time_limit")] = None

@@ -143,11 +143,11 @@ def _one_a_row(key: str, array: np.ndarray) -> np.ndarray:
 
 
 def _actions(array: np.ndarray) -> np.ndarray:
-    why = "actions must be discrete, with one whole number for each step. Continuous actions are not supported."
-    if array.size != len(array):
-        raise UsageError(f"actions has shape {array.shape}, but {why}")
+    """``[N]`` whole numbers if there is one for each step, and otherwise ``[N, D]`` floats."""
+    if array.size != len(array) or (array != np.floor(array)).any():
+        return array.reshape(len(array), -1).astype(np.float32, copy=False)
     limit = 2**30
-    require_whole_numbers("actions", array, -limit, limit, why)
+    require_whole_numbers("actions", array, -limit, limit, f"an action's number must be smaller than {limit:,}")
     return array.reshape(-1).astype(np.int32, copy=False)
 
 

@@ -90,9 +90,14 @@ class Dataset:
     def _inferred_spaces(self) -> Spaces:
         columns = self.columns
         limits = f"must lie from 0 to {_MOST_INFERRED:,} unless an env is given"
-        require_whole_numbers("actions", columns.actions, 0, _MOST_INFERRED, f"an action {limits}")
-        num_actions = self.masks.action_masks.shape[1] if self.masks else int(columns.actions.max()) + 1
-        make = functools.partial(Spaces, name="a dataset", num_actions=num_actions, mask_in_info=bool(self.masks))
+        make = functools.partial(Spaces, name="a dataset", mask_in_info=bool(self.masks))
+        if columns.actions.ndim == 2:
+            reaches = np.maximum(np.abs(columns.actions).max(axis=0), 1).tolist()
+            make = functools.partial(make, num_actions=0, action_bounds=tuple((-reach, reach) for reach in reaches))
+        else:
+            require_whole_numbers("actions", columns.actions, 0, _MOST_INFERRED, f"an action {limits}")
+            num_actions = self.masks.action_masks.shape[1] if self.masks else int(columns.actions.max()) + 1
+            make = functools.partial(make, num_actions=num_actions)
         obs = columns.observations
         most = int(max(obs.max(), columns.next_observations.max()))
         if obs.size == len(obs) and obs.dtype.kind != "f":

@@ -15,6 +15,7 @@ from auxtasks_hosts.data.replay import DeviceStorage, ReplayBuffer, Sequences, S
 from auxtasks_hosts.envs.base import Environment, numbered_frames
 from auxtasks_hosts.envs.spaces import EnvWithSpaces
 
+_BOUNDS_TOLERANCE = 1e-3
 _log = logging.getLogger("auxtasks")
 
 
@@ -37,17 +38,13 @@ class FixedReplay:
         self.buffer = FixedBuffer(len(dataset), 1, depth)
         columns = dataset.columns
         with blaming(dataset.name):
-            last_action = env.first_action + env.num_actions - 1
-            why = f"{env.name} has the actions {env.first_action} to {last_action}"
-            require_whole_numbers("actions", columns.actions, env.first_action, last_action, why)
+            actions = _actions(columns.actions, env)
             before = _frames("observations", columns.observations, env)
             after = _frames("next_observations", columns.next_observations, env)
             masks = _masks(dataset, env)
             before = env.with_mask(before, masks[0])
             after = env.with_mask(after, masks[1])
-        steps = Steps(
-            columns.actions - env.first_action, columns.rewards, columns.terminals, _ages(dataset.ends), after
-        )
+        steps = Steps(actions, columns.rewards, columns.terminals, _ages(dataset.ends), after)
         self._storage = DeviceStorage(steps, before)
 
     def read(self, chosen: np.ndarray, length: int) -> Sequences:
@@ -62,6 +59,25 @@ class FixedReplay:
         columns = (*self._storage.steps, self._storage.before)
         content = digest(*(column[piece] for column in columns for piece in pieces(column)))
         return {"transitions": len(self.dataset), "content": content}
+
+
+def _actions(actions: np.ndarray, env: Environment) -> np.ndarray:
+    """A column of actions as the agent's own."""
+    width = actions.size // len(actions)
+    if env.action_shape:
+        if (width,) != env.action_shape:
+            raise UsageError(f"actions has {width} numbers for each step, but {env.name} takes {env.actions.space}")
+        scaled = env.actions.from_env(actions)
+        if (beyond := (np.abs(scaled) > 1 + _BOUNDS_TOLERANCE).any(axis=1)).any():
+            row = beyond.argmax()
+            raise UsageError(f"actions holds {actions[row]} in row {row:,}, but {env.name} takes {env.actions.space}")
+        return scaled
+    last = env.first_action + env.num_actions - 1
+    why = f"{env.name} has the discrete actions {env.first_action} to {last}"
+    if width != 1:
+        raise UsageError(f"actions has shape {actions.shape}, but {why}")
+    require_whole_numbers("actions", actions, env.first_action, last, why)
+    return actions - env.first_action
 
 
 def _ages(ends: np.ndarray) -> np.ndarray:

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from auxtasks import UsageError
 from auxtasks_hosts.data.columns import checked_columns, require_room
 from auxtasks_hosts.data.dataset import Dataset
-from auxtasks_hosts.envs.actions import Actions
+from auxtasks_hosts.envs.actions import actions_of
 from auxtasks_hosts.envs.layout import Packing
 from auxtasks_hosts.envs.parts import parts_of
 from auxtasks_hosts.envs.spaces import Spaces
@@ -30,21 +29,18 @@ def read_minari(source: Path) -> Dataset:
 
 def _read(source: Path) -> Dataset:
     stored = _open(source)
-    if not isinstance(stored.action_space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise UsageError(
-            f"its actions are {stored.action_space}, but they must be discrete. Continuous actions are not supported."
-        )
     if not stored.total_steps:
         raise UsageError("it has no steps")
     name = stored.env_spec.id if stored.env_spec else stored.id
-    actions = Actions(name, stored.action_space)
+    actions = actions_of(name, stored.action_space)
     packing = Packing(parts_of(name, stored.observation_space))
 
     steps = int(stored.total_steps)
     dtype = np.dtype(np.int64 if packing.is_state else packing.dtype)
     require_room("reading its observations", 2 * steps * math.prod(packing.shape) * dtype.itemsize)
     arrays = {key: np.empty((steps, *packing.shape), dtype) for key in ("observations", "next_observations")}
-    arrays |= {key: np.empty(steps) for key in ("actions", "rewards", "terminations", "truncations")}
+    arrays |= {key: np.empty(steps) for key in ("rewards", "terminations", "truncations")}
+    arrays["actions"] = np.empty((steps, *actions.shape))
     stop = 0
     for episode in stored.iterate_episodes():
         start, stop = stop, stop + len(episode.rewards)
@@ -52,7 +48,7 @@ def _read(source: Path) -> Dataset:
         observations = episode.observations if packing.is_state else packing.pack(episode.observations)
         arrays["observations"][start:stop] = observations[:-1]
         arrays["next_observations"][start:stop] = observations[1:]
-        arrays["actions"][start:stop] = actions.from_env(episode.actions) + actions.first
+        arrays["actions"][start:stop] = actions.to_dataset(actions.from_env(episode.actions))
         for key in ("rewards", "terminations", "truncations"):
             arrays[key][start:stop] = np.ravel(getattr(episode, key))
         # An episode that was still going when the recording stopped may have neither flag.

@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,7 +15,7 @@ from auxtasks.output import progress_bar
 from auxtasks_hosts.compiler import TunedJit
 from auxtasks_hosts.data.columns import Columns, Masks, require_room
 from auxtasks_hosts.envs.base import Environment, JaxEnv, PythonEnv, StepResult, push
-from auxtasks_hosts.envs.masks import redrawn
+from auxtasks_hosts.envs.random_actions import draw_range, drawn_actions, exploring
 from auxtasks_hosts.progress import ticking
 from auxtasks_hosts.seeds import Stream, as_key, derive, env_seeds, key_data
 
@@ -55,15 +54,15 @@ def record(
     copies = int(np.clip(steps // _LEAST_STEPS_OF_A_COPY, 1, _MOST_COPIES))
     length = -(-steps // copies)
     frame = (env.frame_shape, env.frame_dtype)
-    layout: list[Any] = [frame, ((), np.int32), ((), np.float32), frame, ((), bool), ((), bool)]
+    layout: list[Any] = [frame, (env.action_shape, env.action_dtype), ((), np.float32), frame, ((), bool), ((), bool)]
     kept = Columns._make(np.empty((copies, length, *shape), dtype) for shape, dtype in layout)
 
-    actions = _random_actions(env, seed, (length, copies), policy.epsilon if policy else 1)
+    draws = _draws(env, seed, (length, copies), policy.epsilon if policy else 1)
     if isinstance(env, JaxEnv):
-        stretches = _play_compiled(env, seed, actions, policy)
+        stretches = _play_compiled(env, seed, draws, policy)
     else:
         assert isinstance(env, PythonEnv)
-        stretches = _play_in_python(env, seed, actions, policy)
+        stretches = _play_in_python(env, seed, draws, policy)
     bar = progress_bar(progress, total=length * copies, desc="collecting", unit="step", unit_scale=True)
     with contextlib.closing(stretches), bar, ticking(bar):
         done = 0
@@ -82,67 +81,64 @@ def record(
         masks = Masks(env.action_mask(flat.observations), env.action_mask(flat.next_observations))
     columns = flat._replace(
         observations=env.to_observations(flat.observations),
-        actions=flat.actions + env.first_action,
+        actions=env.actions.to_dataset(flat.actions),
         next_observations=env.to_observations(flat.next_observations),
         timeouts=flat.timeouts & ~flat.terminals,
     )
     return columns, masks
 
 
-def _random_actions(env: Environment, seed: int, shape: tuple[int, int], epsilon: float) -> np.ndarray:
-    """An action to take, or -1 to take the policy's."""
+def _draws(env: Environment, seed: int, shape: tuple[int, int], epsilon: float) -> np.ndarray:
+    """The draw of a random action, or -1 to take the policy's."""
     generator = np.random.default_rng(derive(seed, Stream.EXPLORATION))
-    actions = generator.integers(env.num_actions, size=shape, dtype=np.int32)
-    return np.where(generator.random(shape, np.float32) < epsilon, actions, -1)
+    draws = generator.integers(draw_range(env), size=shape, dtype=np.int32)
+    return np.where(generator.random(shape, np.float32) < epsilon, draws, -1)
 
 
 def _row(stack: Any, actions: Any, result: StepResult) -> Columns:
     return Columns(stack[:, -1], actions, result.reward, result.frame, result.terminated, result.ended)
 
 
-def _play_compiled(env: JaxEnv, seed: int, random_actions: np.ndarray, policy: Policy | None) -> Stretches:
-    length, copies = random_actions.shape
+def _play_compiled(env: JaxEnv, seed: int, all_draws: np.ndarray, policy: Policy | None) -> Stretches:
+    length, copies = all_draws.shape
     stretch = min(length, _STRETCH)
 
     def start(key: Array) -> Any:
         states, frames = env.reset(jax.random.split(as_key(key), copies))
         return states, env.first_stack(frames, policy.depth if policy else 1)
 
-    def play(params: PyTree, carry: Any, key: Array, actions: Array) -> Any:
+    def play(params: PyTree, carry: Any, key: Array, draws: Array) -> Any:
         def step(carry: Any, inputs: Any) -> Any:
             states, stack = carry
-            keys, action = inputs
+            keys, draw = inputs
             if policy:
-                action = jnp.where(action < 0, policy.greedy(params, stack), action)
-            if env.masks_actions:
-                uniforms = jax.random.uniform(jax.random.fold_in(keys[0, 0], 2**31), (copies, env.num_actions))
-                action = redrawn(action, env.action_mask(stack[:, -1]), uniforms)
+                action = exploring(env, draw, stack, policy.greedy(params, stack))
+            else:
+                action = drawn_actions(env, draw, stack)
             states, result = env.step(keys, states, action)
             return (states, push(stack, result.current, result.ended)), _row(stack, action, result)
 
-        return jax.lax.scan(step, carry, (jax.random.split(as_key(key), (stretch, 2, copies)), actions))
+        return jax.lax.scan(step, carry, (jax.random.split(as_key(key), (stretch, 2, copies)), draws))
 
     compiled = TunedJit(play)
     carry = jax.jit(start)(key_data(derive(seed, Stream.ENVS)))
     for first in range(0, length, stretch):
         # The last stretch is filled up, so that one program serves them all.
-        actions = np.resize(random_actions[first : first + stretch], (stretch, copies))
+        draws = np.resize(all_draws[first : first + stretch], (stretch, copies))
         key = key_data(derive(seed, Stream.ENVS, first + 1))
-        carry, rows = compiled(policy.params if policy else None, carry, key, actions)
+        carry, rows = compiled(policy.params if policy else None, carry, key, draws)
         yield jax.device_get(rows)
 
 
-def _play_in_python(env: PythonEnv, seed: int, random_actions: np.ndarray, policy: Policy | None) -> Stretches:
-    seeds = env_seeds(derive(seed, Stream.ENVS), random_actions.shape[1])
-    generator = np.random.default_rng(derive(seed, Stream.EXPLORATION, 1))
+def _play_in_python(env: PythonEnv, seed: int, all_draws: np.ndarray, policy: Policy | None) -> Stretches:
+    seeds = env_seeds(derive(seed, Stream.ENVS), all_draws.shape[1])
     with contextlib.closing(env.start(seeds)) as episodes:
         stack = env.first_stack(episodes.first, policy.depth if policy else 1)
-        for actions in random_actions:
-            if policy and actions.min() < 0:
-                actions = np.where(actions < 0, np.asarray(policy.greedy(policy.params, stack)), actions)
-            if env.masks_actions:
-                allowed = env.action_mask(stack[:, -1])
-                actions = redrawn(actions, allowed, generator.random(allowed.shape))
+        for draws in all_draws:
+            if policy and draws.min() < 0:
+                actions = exploring(env, draws, stack, np.asarray(policy.greedy(policy.params, stack)))
+            else:
+                actions = drawn_actions(env, draws, stack)
             result = episodes.step(actions)
             yield Columns._make(column[None] for column in _row(stack, actions, result))
             stack = push(stack, result.current, result.ended)

@@ -1,7 +1,8 @@
-"""An env's action space as one flat set of actions, numbered from 0."""
+"""An env's action space, as actions that are numbered from 0, or as vectors in [-1, 1]."""
 
 from __future__ import annotations
 
+import abc
 import functools
 import math
 from typing import Any
@@ -12,19 +13,91 @@ from gymnasium import spaces
 from auxtasks import UsageError
 
 MOST_COMBINATIONS = 4096
+_HUGE_BOUND = 1e30
 
 
-class Actions:
-    """A ``Discrete`` space, or every combination of several choices, of which the last varies fastest.
+def actions_of(name: str, space: spaces.Space) -> Actions:
+    return ContinuousActions(name, space) if isinstance(space, spaces.Box) else ListedActions(name, space)
+
+
+class Actions(abc.ABC):
+    """The way between the agent's actions and the env's.
 
     Attributes:
-        count: A.
+        count: A, or 0 if actions are continuous.
+        shape: that of one of the agent's actions.
         first: the number under which a dataset holds action 0.
+        bounds: of continuous actions, the lowest and the highest value of each number.
     """
+
+    space: spaces.Space
+    count = 0
+    shape: tuple[int, ...] = ()
+    first = 0
+    bounds: tuple[tuple[float, float], ...] = ()
+
+    @abc.abstractmethod
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        """``[..., *shape]`` actions as the ``[..., *space.shape]`` ones that the env takes."""
+
+    @abc.abstractmethod
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """The reverse of ``to_env``, for a batch."""
+
+    @abc.abstractmethod
+    def to_dataset(self, actions: np.ndarray) -> np.ndarray:
+        """A batch of the agent's actions, as a dataset holds them."""
+
+    def for_each_env(self, actions: np.ndarray) -> list[Any]:
+        """N actions as the argument of each env's ``step``."""
+        return list(self.to_env(actions))
+
+    def require_mask_size(self, size: int) -> None:
+        raise UsageError("it has an action_mask, but its actions are continuous")
+
+    def allowed(self, mask: Any) -> Any:
+        """``[..., A]`` booleans, from a mask as the env gives it."""
+        self.require_mask_size(mask.shape[-1])
+        return mask != 0
+
+
+class ContinuousActions(Actions):
+    """A bounded ``Box``. The agent's numbers are clipped to [-1, 1], and stretched to its bounds."""
+
+    def __init__(self, name: str, space: spaces.Box) -> None:
+        if not np.issubdtype(space.low.dtype, np.floating):
+            raise UsageError(f"{name} has a Box of whole numbers as actions, {space}. Declare it as MultiDiscrete.")
+        self._low, self._high = (bound.astype(float).ravel() for bound in (space.low, space.high))
+        # Some envs write the largest float where they mean infinity.
+        if not (np.abs([self._low, self._high]) < _HUGE_BOUND).all():
+            raise UsageError(
+                f"{name} has the unbounded actions {space}, so nothing says how large an action should be. "
+                "Give its action space finite bounds, such as Box(-1, 1, shape)."
+            )
+        self.space = space
+        self.shape = (self._low.size,)
+        self.bounds = tuple(zip(self._low.tolist(), self._high.tolist(), strict=True))
+
+    def to_env(self, actions: Any) -> Any:
+        """This works under ``jax.jit`` too."""
+        low, high = (np.broadcast_to(bound, actions.shape) for bound in (self._low, self._high))
+        stretched = ((high + low) / 2 + (high - low) / 2 * actions).clip(low, high)
+        dtype = self.space.dtype if isinstance(stretched, np.ndarray) else np.float32
+        return stretched.astype(dtype).reshape(actions.shape[:-1] + (self.space.shape or ()))
+
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        width = np.where(self._high > self._low, self._high - self._low, 1)
+        return ((2 * actions.reshape(len(actions), -1) - self._low - self._high) / width).astype(np.float32)
+
+    def to_dataset(self, actions: np.ndarray) -> np.ndarray:
+        return self.to_env(actions).reshape(len(actions), -1).astype(np.float32)
+
+
+class ListedActions(Actions):
+    """A ``Discrete`` space, or every combination of several choices, of which the last varies fastest."""
 
     def __init__(self, name: str, space: spaces.Space) -> None:
         self.space = space
-        self.first = 0
         if isinstance(space, spaces.Discrete):
             self._sizes = [int(space.n)]
             self.first = int(space.start)
@@ -33,10 +106,8 @@ class Actions:
         elif isinstance(space, spaces.MultiBinary):
             self._sizes = [2] * math.prod(space.shape)
         else:
-            kind = "continuous actions" if isinstance(space, spaces.Box) else "actions"
             raise UsageError(
-                f"{name} has {kind}, {space}. DQN needs a Discrete action space, as in CartPole-v1, "
-                "or a MultiDiscrete or MultiBinary one."
+                f"{name} has the actions {space}. Wrap it to take a Discrete, MultiDiscrete, MultiBinary or Box space."
             )
         self.count = math.prod(self._sizes)
         if self.count > MOST_COMBINATIONS and not isinstance(space, spaces.Discrete):
@@ -46,20 +117,20 @@ class Actions:
             )
 
     def to_env(self, numbers: np.ndarray) -> np.ndarray:
-        """``[...]`` numbers as the ``[..., *space.shape]`` actions that the env takes."""
         if isinstance(self.space, spaces.Discrete):
             return numbers + self.first
         choices = self._choices[numbers].reshape(np.shape(numbers) + (self.space.shape or ()))
         return (choices + getattr(self.space, "start", 0)).astype(self.space.dtype)
 
     def for_each_env(self, numbers: np.ndarray) -> list[Any]:
-        """``[N]`` numbers as the argument of each env's ``step``."""
         if isinstance(self.space, spaces.Discrete):
             return [number + self.first for number in numbers.tolist()]
-        return list(self.to_env(numbers))
+        return super().for_each_env(numbers)
+
+    def to_dataset(self, actions: np.ndarray) -> np.ndarray:
+        return actions + self.first
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        """The reverse of ``to_env``, for a batch."""
         choices = np.asarray(actions) - getattr(self.space, "start", 0)
         return np.ravel_multi_index(tuple(choices.reshape(len(choices), -1).T), self._sizes)
 

@@ -38,6 +38,7 @@ class AtariEnv(PythonEnv):
     frame_shape = (84, 84)
     frame_dtype = np.uint8
     bytes_per_copy = 500_000
+    allows_many_copies = True
 
     def __init__(self, env_id: str, settings: EnvSettings) -> None:
         games = {name: spec for name, spec in gymnasium.registry.items() if name.startswith("ALE/")}

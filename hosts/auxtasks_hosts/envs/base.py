@@ -19,7 +19,7 @@ from jax import Array
 from auxtasks import PyTree, UsageError
 from auxtasks.identity.python_code import Inspection, inspect_code
 from auxtasks_hosts.envs import pictures
-from auxtasks_hosts.envs.actions import Actions
+from auxtasks_hosts.envs.actions import Actions, ListedActions
 from auxtasks_hosts.envs.masks import AppendedMask, all_if_none
 from auxtasks_hosts.mdp import MDP
 
@@ -97,8 +97,8 @@ class Environment(abc.ABC):
 
     @property
     def actions(self) -> Actions:
-        """The way from an action's number to what the env's own interface takes."""
-        return Actions(self.name, spaces.Discrete(self.num_actions, start=self.first_action))
+        """The way from the agent's actions to what the env's own interface takes."""
+        return ListedActions(self.name, spaces.Discrete(self.num_actions, start=self.first_action))
 
     @property
     def plain_shape(self) -> tuple[int, ...]:

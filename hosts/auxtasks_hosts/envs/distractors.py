@@ -39,6 +39,7 @@ class _Distracted(Environment):
     def __init__(self, inner: Any, settings: EnvSettings) -> None:
         self.inner = inner
         self.name, self.num_actions, self.first_action = inner.name, inner.num_actions, inner.first_action
+        self.action_shape = inner.action_shape
         self.bytes_per_copy = inner.bytes_per_copy
         shape = jax.eval_shape(inner.render, jax.ShapeDtypeStruct((1, *inner.frame_shape), inner.frame_dtype)).shape[1:]
         if len(shape) != 1:

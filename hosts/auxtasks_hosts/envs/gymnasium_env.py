@@ -1,4 +1,4 @@
-"""Any gymnasium env with discrete actions."""
+"""Any gymnasium env."""
 
 import contextlib
 import logging
@@ -11,13 +11,14 @@ from gymnasium.envs.registration import EnvSpec
 
 from auxtasks import RunFailed, UsageError
 from auxtasks.composition import lasting_repr
-from auxtasks.errors import unknown
 from auxtasks.identity.fingerprints import ATTRIBUTE
 from auxtasks.identity.python_code import Inspection, inspect_code
 from auxtasks_hosts.envs.base import Episodes, PythonEnv
 from auxtasks_hosts.envs.checks import OLD_API, describe_exception
 from auxtasks_hosts.envs.gymnasium_episodes import GymnasiumEpisodes
 from auxtasks_hosts.envs.parts import Part, name_of, parts_of, text_paths
+from auxtasks_hosts.envs.random_actions import draw_range, drawn_actions
+from auxtasks_hosts.envs.replayed_episodes import ReplayableEpisodes, is_decided_by_its_generator
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import EnvWithSpaces
 
@@ -35,18 +36,15 @@ class GymnasiumEnv(EnvWithSpaces, PythonEnv):
             with contextlib.closing(self.make()) as env:
                 space, actions = env.observation_space, env.action_space
                 self._renders = "rgb_array" in env.metadata.get("render_modes", ())
+                self.can_be_replayed = is_decided_by_its_generator(env)
                 self._made = lasting_repr([str(env), env.spec and env.spec.kwargs, space, actions])
-        except gymnasium.error.NameNotFound:
-            usual = [name for name in gymnasium.registry if "/" not in name]
-            hint = "Other forms are my_module:MyEnv-v0, ALE/Pong-v5, gymnax/Breakout-MinAtar and tabular/four_rooms."
-            raise UsageError(f"{unknown('env', env_id, usual)} {hint}") from None
         except (gymnasium.error.Error, ImportError, ValueError) as error:
             raise UsageError(f"cannot make the env {env_id!r}: {error} (CartPole-v1 is one that works.)") from None
         except Exception as error:
             raise UsageError(f"cannot make the env {env_id!r}: {describe_exception(error)}") from error
 
         # Only play shows whether bytes are codes, and whether infos hold masks. Until then, assume nothing of either.
-        plainly = EnvSettings(channel_axis="last", integers="quantities")
+        plainly = EnvSettings(channel_axis="last", integers="quantities", action_masks=settings.action_masks)
         super().__init__(env_id, space, actions, plainly, parts_of(env_id, space), mask_in_info=True)
         parts, mask_in_info = self._try_out()
         super().__init__(env_id, space, actions, settings, parts, mask_in_info)
@@ -54,12 +52,12 @@ class GymnasiumEnv(EnvWithSpaces, PythonEnv):
 
     def _try_out(self) -> tuple[list[Part], bool]:
         """Play one copy at random, with every check. Return its parts as seen, and whether any info held a mask."""
-        generator = np.random.default_rng(0)
+        draws = np.random.default_rng(0).integers(draw_range(self), size=(_TRIAL_STEPS, 1), dtype=np.int32)
         try:
             with contextlib.closing(GymnasiumEpisodes(self, [0])) as episodes:
                 frames = largest = episodes.first
-                for _ in range(_TRIAL_STEPS):
-                    result = episodes.step(generator.choice(np.flatnonzero(self.action_mask(frames)), size=1))
+                for draw in draws:
+                    result = episodes.step(drawn_actions(self, draw, frames[:, None]))
                     frames = result.current
                     largest = np.maximum(largest, np.maximum(result.frame, frames))
         except RunFailed as error:
@@ -113,7 +111,10 @@ class GymnasiumEnv(EnvWithSpaces, PythonEnv):
         return GymnasiumEpisodes(self, [seed], **options)
 
     def start(self, seeds: Sequence[int]) -> Episodes:
-        return GymnasiumEpisodes(self, seeds)
+        return ReplayableEpisodes(self, seeds) if self.can_be_replayed else GymnasiumEpisodes(self, seeds)
+
+    def resume(self, saved: dict[str, np.ndarray]) -> Episodes | None:
+        return ReplayableEpisodes.resumed(self, saved) if self.can_be_replayed else None
 
 
 def _name_of(source: str | EnvSpec | Callable[[], Any]) -> str:

@@ -31,7 +31,7 @@ class GymnasiumEpisodes(Episodes):
         self._envs: list[gymnasium.Env] = []
         try:
             for _ in seeds:
-                self._envs.append(self._call("constructor", kind.make, **options))
+                self._envs.append(self._another_copy(options))
             if len({id(env.unwrapped) for env in self._envs}) < len(seeds):
                 raise UsageError(f"{kind.name} gave the same env twice. It must make a new one at each call.")
             self.first = self._begin(seeds)
@@ -43,10 +43,21 @@ class GymnasiumEpisodes(Episodes):
     def has_seen_a_mask(self) -> bool:
         return self._frames.has_seen_a_mask
 
+    def _another_copy(self, options: Any) -> gymnasium.Env:
+        try:
+            return self._call("constructor", self.kind.make, **options)
+        except RunFailed as error:
+            if not self._envs:
+                raise
+            raise RunFailed(f"{error}. If only one copy of it can run at a time, use --num-envs 1.") from error
+
+    def _reset(self, copy: int, **options: Any) -> tuple[Any, Any]:
+        return checked_reset(self._call("reset", self._envs[copy].reset, **options))
+
     def _begin(self, seeds: Sequence[int]) -> np.ndarray:
         try:
-            for i, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
-                self._frames.write(i, *checked_reset(self._call("reset", env.reset, seed=int(seed))))
+            for i, seed in enumerate(seeds):
+                self._frames.write(i, *self._reset(i, seed=int(seed)))
             return self._require_an_action(self._frames.read())
         except UsageError as error:
             raise self._broken(error) from None
@@ -68,7 +79,7 @@ class GymnasiumEpisodes(Episodes):
             ended[i] = terminal or truncated
             if terminal or truncated:
                 # The reset may overwrite the arrays that the step gave, but they have been copied by now.
-                self._frames.write(count + i, *checked_reset(self._call("reset", env.reset)))
+                self._frames.write(count + i, *self._reset(i))
                 finished.append(i)
         current = frame = self._frames.read()
         if finished:
@@ -122,7 +133,7 @@ class _FrameWriter:
         if self._kind.appended_mask:
             self.has_seen_a_mask |= mask is not None
             self._allowed[row] = True if mask is None else self._kind.actions.allowed(as_flags(mask).ravel())
-        elif mask is not None and not self._kind.masks_actions:
+        elif mask is not None and not (self._kind.masks_actions or self._kind.ignores_masks):
             raise UsageError(
                 "an info holds an action_mask, but none did when the env was tried before training. "
                 "Give one in the info of reset too, even if it allows every action."

@@ -10,8 +10,10 @@ from jax import Array
 
 from auxtasks import PyTree, UsageError
 from auxtasks_hosts.envs import gymnax_checks
+from auxtasks_hosts.envs.actions import Actions, actions_of
 from auxtasks_hosts.envs.base import JaxEnv
 from auxtasks_hosts.envs.gymnax_sources import TIME_LIMIT_PARAM, GymnaxSource, is_built_in
+from auxtasks_hosts.envs.parts import parts_of
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import EnvWithSpaces
 
@@ -52,7 +54,12 @@ class GymnaxEnv(JaxEnv):
         self._env, self._params = env, params
         self._sticky = settings.sticky_actions
         self._whole_steps = gymnax_checks.needs_whole_steps(env)
-        self.num_actions = gymnax_checks.count_actions(name, env, params)
+        self._actions = actions_of(name, gymnax_checks.action_space_of(name, env, params))
+        self.num_actions, self.action_shape = self._actions.count, self._actions.shape
+
+    @property
+    def actions(self) -> Actions:
+        return self._actions
 
     def details(self) -> dict[str, Any]:
         return {} if self._has_id else {"factory": type(self._env).__name__}
@@ -60,19 +67,23 @@ class GymnaxEnv(JaxEnv):
     def reset_one(self, key: Array) -> tuple[PyTree, Array]:
         reset = self._env.reset if self._whole_steps else self._env.reset_env
         obs, state = reset(key, self._params)
-        return (state, jnp.int32(0)), self._frame_of(obs)
+        return (state, jnp.zeros(self.action_shape, self.action_dtype)), self._frame_of(obs)
 
     def step_one(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, Array, Array, Array, Array]:
         inner, last_action = state
         if self._sticky:
             key, sticky_key = jax.random.split(key)
             action = jnp.where(jax.random.bernoulli(sticky_key, self._sticky), last_action, action)
+        taken: Any = action
+        if self.action_shape:
+            taken = self._actions.to_env(taken)
         if self._whole_steps:
-            obs, inner, reward, terminated, truncated, info = self._env.step(key, inner, action, self._params)
+            obs, inner, reward, terminated, truncated, info = self._env.step(key, inner, taken, self._params)
             # After an episode's last step, what it returns is already the next episode's first observation.
-            obs = jnp.where(jnp.logical_or(terminated, truncated), info["final_observation"], obs)
+            ended = jnp.logical_or(terminated, truncated)
+            obs = jax.tree.map(lambda last, first: jnp.where(ended, last, first), info["final_observation"], obs)
         else:
-            obs, inner, reward, terminated, _ = self._env.step_env(key, inner, action, self._params)
+            obs, inner, reward, terminated, _ = self._env.step_env(key, inner, taken, self._params)
             truncated = self._env.is_truncated(inner, self._params)
         reward = jnp.reshape(reward, ())
         return (inner, action), self._frame_of(obs), reward, jnp.asarray(terminated, bool), jnp.asarray(truncated, bool)
@@ -86,6 +97,9 @@ class BuiltInGymnaxEnv(GymnaxEnv):
 
     def __init__(self, name: str, env: Any, params: Any, settings: EnvSettings, has_id: bool, minatar: bool) -> None:
         super().__init__(name, env, params, settings, has_id)
+        for setting in ("channel_axis", "integers"):
+            if getattr(settings, setting) not in (None, "auto"):
+                raise UsageError(f"{setting} is for your own envs. The observations of {name} are known.")
         self.frame_shape = gymnax_checks.check_interface(name, env, params).shape
         self.frame_dtype = np.uint8 if minatar else np.float32
 
@@ -100,7 +114,7 @@ class OwnGymnaxEnv(EnvWithSpaces, GymnaxEnv):
     def __init__(self, name: str, env: Any, params: Any, settings: EnvSettings, has_id: bool) -> None:
         GymnaxEnv.__init__(self, name, env, params, settings, has_id)
         space = gymnax_checks.check_own_env(name, env, params)
-        EnvWithSpaces.__init__(self, name, space, spaces.Discrete(self.num_actions))
+        EnvWithSpaces.__init__(self, name, space, self._actions.space, settings, parts_of(name, space))
         if isinstance(space, spaces.Discrete):
             gymnax_checks.require_known_states(self, space)
 

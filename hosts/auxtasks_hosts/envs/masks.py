@@ -26,13 +26,6 @@ def all_if_none(allowed: Any) -> Any:
     return allowed | ~allowed.any(axis=-1, keepdims=True)
 
 
-def redrawn(actions: Any, allowed: Any, uniforms: Any) -> Any:
-    """Uniformly random ``[N]`` actions, made uniform over the ``[N, A]`` allowed ones with as many uniform numbers."""
-    xp = allowed.__array_namespace__()
-    others = xp.where(allowed, uniforms, -1).argmax(axis=-1).astype(actions.dtype)
-    return xp.where(allowed[xp.arange(len(actions)), actions], actions, others)
-
-
 @dataclasses.dataclass(frozen=True)
 class AppendedMask:
     """Frames that are a *plain* frame, flattened, and then a mask that is no part of the observation."""

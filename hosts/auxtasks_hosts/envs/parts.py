@@ -32,6 +32,7 @@ class Part:
         least, most: the limits of all its values. Floats have none, unless they are a picture's 0 to 255.
         starts, sizes: of each of its choices.
         seen_below: if bytes that may reach 255 were all small when the env was tried, a round number above them.
+        is_flattened: it is to be read as a vector, whatever its shape.
         space: where it is known, the space from which it was read.
     """
 
@@ -43,6 +44,7 @@ class Part:
     starts: tuple[int, ...] = ()
     sizes: tuple[int, ...] = ()
     seen_below: int = 0
+    is_flattened: bool = False
     space: Any = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
@@ -65,7 +67,7 @@ class Part:
     @property
     def is_image(self) -> bool:
         """Whether a convolution would fit it, with its channels first or last."""
-        if not self.is_box or self.is_mask or len(self.shape) < 2:
+        if not self.is_box or self.is_mask or self.is_flattened or len(self.shape) < 2:
             return False
         if len(self.shape) > 2:
             first, middle, last = self.shape[-3:]
@@ -88,6 +90,10 @@ class Part:
         if self.kind != "bytes" or self.most != 255 or not 0 < largest < MOST_CODES:
             return self
         return dataclasses.replace(self, seen_below=next(limit for limit in (2, 16, MOST_CODES) if largest < limit))
+
+    def flattened(self) -> Part:
+        """The part as a vector, unless it is a single image that is the whole observation."""
+        return dataclasses.replace(self, is_flattened=bool(self.path) or len(self.shape) > 3)
 
     def to_json(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self) if field.compare}
@@ -141,10 +147,10 @@ def _part(name: str, path: Path, space: spaces.Space) -> Part:
         if np.issubdtype(space.low.dtype, np.floating):
             is_picture = (space.low == 0).all() and (space.high == 255).all()
             return Part(kind="floats", most=255 if is_picture else 0, **facts)
-        limits = {"least": int(space.low.min(initial=0)), "most": int(space.high.max(initial=0))}
+        limits: Any = {"least": int(space.low.min(initial=0)), "most": int(space.high.max(initial=0))}
         return Part(kind="bytes" if space.dtype == np.uint8 else "integers", **limits, **facts)
     try:
-        return Part(kind="floats", **facts | {"shape": (spaces.flatdim(space),)})
+        return Part(kind="floats", path=path, shape=(spaces.flatdim(space),), space=space)
     except (ValueError, NotImplementedError):
         raise UsageError(
             f"in {name}, {name_of(path)} is {space}, which has no fixed size. Wrap the env to give a Box."

@@ -16,6 +16,8 @@ _KNOWN = {
     "CartPole-v1": (22.0, 475.0),
     "Acrobot-v1": (-500.0, -100.0),
     "MountainCar-v0": (-200.0, -110.0),
+    # Random play, and the PPO of Stable-Baselines3's zoo.
+    "Pendulum-v1": (-1225.0, -172.0),
 }
 _MOST_WORK = 10**9
 

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from auxtasks.settings import HostSettings, setting
 
-OF_OBSERVATIONS = ("observation", "distractors", "distractor_kind", "channel_axis", "integers")
-OF_TRANSITIONS = (*OF_OBSERVATIONS, "sticky_actions", "full_action_space", "time_limit")
+OF_OBSERVATIONS = ("observation", "distractors", "distractor_kind", "channel_axis", "integers", "flatten_observations")
+OF_TRANSITIONS = (*OF_OBSERVATIONS, "action_masks", "sticky_actions", "full_action_space", "time_limit")
 """The settings that decide what an env gives. The others shape what the learner makes of it, or an evaluation."""
 
 
@@ -40,13 +40,22 @@ class EnvSettings(HostSettings):
         "auto",
         "Which axis of an image holds its channels. With auto, a shape that leaves it in doubt is refused.",
         role="env",
-        only_for=("gymnasium",),
+        only_for=("gymnasium", "gymnax"),
     )
     integers: Literal["auto", "codes", "quantities"] = setting(
         "auto",
         "Whether a Box of whole numbers holds codes, which become one-hot, or quantities such as brightness.",
         role="env",
-        only_for=("gymnasium",),
+        only_for=("gymnasium", "gymnax"),
+    )
+    flatten_observations: bool = setting(
+        False,
+        "Show a Dict, a Tuple or a stack of colour frames as one plain vector, even if it holds images.",
+        role="env",
+        only_for=("gymnasium", "gymnax"),
+    )
+    action_masks: bool = setting(
+        True, "Take only the actions that an env's action_mask allows.", role="env", only_for=("gymnasium", "gymnax")
     )
     distractors: int = setting(
         0, "Inputs that have nothing to do with the task, appended to each observation.", most=16_384, role="env"

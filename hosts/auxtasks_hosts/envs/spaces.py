@@ -13,7 +13,7 @@ from gymnasium import spaces
 from jax import Array
 
 from auxtasks import UsageError
-from auxtasks_hosts.envs.actions import Actions
+from auxtasks_hosts.envs.actions import Actions, actions_of
 from auxtasks_hosts.envs.base import Environment, Episodes, numbered_frames
 from auxtasks_hosts.envs.layout import FrameLayout, Packing
 from auxtasks_hosts.envs.masks import all_if_none
@@ -40,21 +40,25 @@ class EnvWithSpaces(Environment):
     ) -> None:
         self.name = name
         self._space = space
-        self._actions = Actions(name, actions)
+        self._actions = actions_of(name, actions)
         self.num_actions = self._actions.count
+        self.action_shape = self._actions.shape
         self.first_action = self._actions.first
+        if settings.flatten_observations:
+            parts = [part.flattened() for part in parts]
         self.layout = FrameLayout(name, parts, settings)
         self.frame_shape = self.layout.shape
         self.frame_dtype = self.layout.dtype
         self.part_shapes = self.layout.part_shapes
         self.appended_mask = None
-        self.masks_actions = any(part.is_mask for part in parts)
+        self.ignores_masks = settings.action_masks is False or bool(self.action_shape)
+        self.masks_actions = not self.ignores_masks and any(part.is_mask for part in parts)
         if self.masks_actions:
             try:
                 self._actions.require_mask_size(sum(part.size for part in parts if part.is_mask))
             except UsageError as error:
                 raise UsageError(f"cannot use {name}: {error}") from None
-        elif mask_in_info:
+        elif mask_in_info and not self.ignores_masks:
             self.append_mask()
 
     @property
@@ -109,6 +113,7 @@ class Spaces:
     Attributes:
         kind: an observation is a state's number, an array of bytes or an array of floats.
         least, most: the limits of a state's number, or of a byte.
+        action_bounds: if actions are continuous, the lowest and the highest value of each number.
         parts: what the array is made of, where it cannot be read without knowing that.
         mask_in_info: whether a mask comes with each observation.
     """
@@ -120,13 +125,19 @@ class Spaces:
     most: int = 0
     num_actions: int
     first_action: int = 0
+    action_bounds: tuple[tuple[float, float], ...] = ()
     parts: tuple[Part, ...] = ()
     mask_in_info: bool = False
 
     @classmethod
     def of(cls, name: str, parts: Sequence[Part], actions: Actions, mask_in_info: bool = False) -> Spaces:
         make = functools.partial(
-            cls, name=name, num_actions=actions.count, first_action=actions.first, mask_in_info=mask_in_info
+            cls,
+            name=name,
+            num_actions=actions.count,
+            first_action=actions.first,
+            action_bounds=actions.bounds,
+            mask_in_info=mask_in_info,
         )
         packing = Packing(parts)
         first = parts[0]
@@ -148,14 +159,19 @@ class Spaces:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Spaces:
         parts = tuple(map(Part.from_json, stored.get("parts", ())))
-        return cls(**{**stored, "shape": tuple(stored["shape"]), "parts": parts})
+        bounds = tuple(map(tuple, stored.get("action_bounds", ())))
+        return cls(**{**stored, "shape": tuple(stored["shape"]), "parts": parts, "action_bounds": bounds})
 
     def to_json(self) -> dict[str, Any]:
         stored = vars(self) | {"shape": list(self.shape), "parts": [part.to_json() for part in self.parts]}
-        return {name: value for name, value in stored.items() if value or name not in ("parts", "mask_in_info")}
+        stored["action_bounds"] = [list(pair) for pair in self.action_bounds]
+        optional = ("parts", "mask_in_info", "action_bounds")
+        return {name: value for name, value in stored.items() if value or name not in optional}
 
     def __str__(self) -> str:
         actions = f"{self.num_actions} actions" + (" with a mask" if self.mask_in_info else "")
+        if self.action_bounds:
+            actions = f"continuous actions within {self.action_bounds}"
         if self.kind == "states":
             return f"{self.most - self.least + 1:,} states and {actions}"
         return f"observations of shape {self.shape} and {actions}"
@@ -173,7 +189,12 @@ class UnplayableEnv(EnvWithSpaces):
             space = spaces.Box(0, known.most, known.shape, np.uint8)
         else:
             space = spaces.Box(-np.inf, np.inf, known.shape, np.float32)
-        actions = spaces.Discrete(known.num_actions, start=known.first_action)
+        actions: spaces.Space
+        if known.action_bounds:
+            low, high = np.array(known.action_bounds).T
+            actions = spaces.Box(low, high, dtype=np.float64)
+        else:
+            actions = spaces.Discrete(known.num_actions, start=known.first_action)
         parts = known.parts or parts_of(known.name, space)
         super().__init__(known.name, space, actions, settings, parts, known.mask_in_info)
 

@@ -115,7 +115,7 @@ class MixedNet(nnx.Module):
         ends = list(itertools.accumulate(map(math.prod, self.part_shapes)))
         parts = jnp.split(obs.reshape(len(obs), self.depth, -1), ends[:-1], axis=-1)
         outputs = []
-        layers = {}
+        layers: dict[str, Array] = {}
         for i, (part, shape, tower) in enumerate(zip(parts, self.part_shapes, self.towers, strict=True)):
             stacked = jnp.moveaxis(part.reshape(len(obs), self.depth, *shape), 1, -2)
             x, own_layers = _convolve(tower, stacked.reshape(*stacked.shape[:-2], -1))

@@ -43,7 +43,8 @@ class SeparateEncoders:
 
 
 def _of_both(apply: Callable[[PyTree, Array], Any], params: PyTree, obs: Array) -> tuple[list[Array], dict[str, Array]]:
-    features, layers = [], {}
+    features = []
+    layers: dict[str, Array] = {}
     for side in SIDES:
         own_features, own_layers = apply(params[side], obs)
         features.append(own_features)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 from jax import Array
@@ -33,8 +32,6 @@ from auxtasks_hosts.training.stored_encoder import open_checkpoints, read_descri
 from auxtasks_hosts.training.trainer import find_deep_host, make_loop
 
 _GIF_SIDE = 320
-# How a run that stores neither setting read its observations.
-_UNSTATED_READING = {"channel_axis": "shortest", "integers": "quantities"}
 
 
 class Agent:
@@ -69,7 +66,7 @@ class Agent:
         return np.asarray(self._on_frames(self._jitted_features, self.params, self.env.to_frames(obs)))
 
     def action_values(self, obs: Any) -> np.ndarray:
-        """``[..., A]``."""
+        """``[..., A]``. An actor gives its logits, or the means of its continuous actions, scaled to [-1, 1]."""
         return np.asarray(self._on_frames(self._jitted_action_values, self.params, self.env.to_frames(obs)))
 
     def act(self, obs: Any, action_mask: Any = None) -> Any:
@@ -80,6 +77,8 @@ class Agent:
         """
         frames = self.env.to_frames(obs)
         values = np.asarray(self._on_frames(self._jitted_action_values, self.params, frames))
+        if self.env.action_shape:
+            return self.env.actions.to_env(values)
         allowed = np.ones(values.shape, bool)
         if self.env.masks_actions:
             masks = self.env.action_mask(frames)
@@ -113,10 +112,7 @@ class Agent:
         return self._on_frames(predict, params, self.env.traced_frames(obs))
 
     def _greedy(self, params: PyTree, stacks: Array) -> Array:
-        allowed = self.env.action_mask(stacks[:, -1])
-        if allowed is None:
-            return self._algorithm.greedy(params, self.env.observe(stacks))
-        return jnp.where(allowed, self._action_values(params, stacks), -jnp.inf).argmax(axis=-1).astype(jnp.int32)
+        return self._algorithm.greedy(params, self.env.observe(stacks), self.env.action_mask(stacks[:, -1]))
 
     def _features(self, params: PyTree, stacks: Array) -> Array:
         return self._algorithm.network.encoder_activations(params["encoder"], self.env.observe(stacks))[0]
@@ -195,8 +191,7 @@ def load_run(
     host = find_deep_host(run["host"], registry)
     spaces = run["env_details"].get("spaces")
     source = env or (Spaces.from_json(spaces) if spaces else run["env"])
-    reading = _UNSTATED_READING if family_of(source, registry) == "gymnasium" else {}
-    settings = host.settings.of(reading | run["agent"]).resolved(family_of(source, registry))
+    settings = host.settings.of(run["agent"]).resolved(family_of(source, registry))
     arena = Arena(source, settings, registry)
     if env is None and (changes := differences(run["env_details"], arena.env.details())):
         raise UsageError(f"{run['env']} is no longer what {folder} was trained on: {'; '.join(changes)}")

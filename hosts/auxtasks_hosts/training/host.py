@@ -29,6 +29,7 @@ from auxtasks import (
 from auxtasks.identity import Identity
 from auxtasks.identity.defaults import changed_defaults
 from auxtasks.output import saved_in, table
+from auxtasks.testing.synthetic import CONTINUOUS
 from auxtasks_hosts.data.dataset import Dataset
 from auxtasks_hosts.data.loading import DataLike, load_dataset
 from auxtasks_hosts.envs.catalogue import EnvLike, FoundEnv, find_env
@@ -60,7 +61,6 @@ class DeepHost:
     """
 
     trains_an_agent = True
-    inputs: Sequence[str] = ("vector", "image")
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class DeepHost:
         title: str | None = None,
     ) -> None:
         self.algorithm, self.settings, self.default_main = algorithm, settings, default_main
+        self.inputs: Sequence[str] = ("vector", "image", *[CONTINUOUS] * algorithm.continuous_actions)
         self.metrics = HostMetrics(title=title or algorithm.__name__)
 
     def find_env(self, env: EnvLike, registry: Registry) -> tuple[str, SharedEnv]:

@@ -14,13 +14,14 @@ import numpy as np
 from auxtasks import UsageError
 from auxtasks.folders import read_manifest
 from auxtasks.identity.format1 import upgraded
+from auxtasks_hosts.envs.settings import OF_OBSERVATIONS, EnvSettings, inherited_settings
 from auxtasks_hosts.training.checkpoints import Checkpoints
 
 Weights = dict[str, np.ndarray]
 """An encoder's arrays, by their paths within it."""
 
 ARCHITECTURE = ("hidden", "conv_features", "layer_norm", "initializer")
-WHAT_IT_SEES = ("observation", "frame_stack", "distractors", "distractor_kind", "channel_axis", "integers", "normalize_observations")
+WHAT_IT_SEES = (*OF_OBSERVATIONS, "frame_stack", "normalize_observations")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +53,9 @@ class StoredEncoder:
                     f"the encoder in {self.folder} has {name}={stored[name]}, and the run asks for {given[name]}. "
                     "Leave that setting out. For layers on top of the encoder, use head_hidden."
                 )
-        names = [name for name in (*ARCHITECTURE, *WHAT_IT_SEES) if name != "observation" or family == "tabular"]
-        return {name: stored[name] for name in names if name in stored}
+        names = [name for name in (*ARCHITECTURE, *WHAT_IT_SEES) if name not in EnvSettings.declared]
+        kept = {name: stored[name] for name in (*names, "frame_stack") if name in stored}
+        return kept | inherited_settings(stored, family, same_env=False)
 
     def encoder(self, given: Any) -> Any:
         """The ``encoder`` argument that rebuilds it."""
