@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import tyro
 
 from auxtasks.cli import Command
+from auxtasks.devices import leave_gpus_alone
 from auxtasks.hooks import hookimpl
 from auxtasks.output import Printout, table
 
@@ -16,6 +17,7 @@ class ListCommand(Command):
     """Show what is installed: each task with its package, hosts, options and defaults, then all else."""
 
     def run(self) -> Printout:
+        leave_gpus_alone()
         from auxtasks import listing
         from auxtasks.registry import Registry
 
@@ -68,6 +70,7 @@ class CheckCommand(Command):
     """A check to leave out, by the name that a failure shows in brackets. May be repeated."""
 
     def run(self) -> Printout:
+        leave_gpus_alone()
         from auxtasks.registry import Registry
         from auxtasks.testing import examine
 

@@ -32,6 +32,7 @@ class RunConfig:
         first_stage: in a study, the folder of the runs whose encoders it starts from, seed by seed.
         data: a dataset, or its path or id, to learn from instead of playing the env. ``env`` may then be None.
         in_study: the run belongs to a study, so it will never be extended.
+        device: for a run outside a study, ``cpu``, ``gpu`` or ``auto``. A study sets JAX's default device instead.
         fit_to_steps: shorten any default period that is too long for ``steps``.
     """
 
@@ -47,6 +48,7 @@ class RunConfig:
     first_stage: str | None = None
     data: Any = None
     in_study: bool = False
+    device: str = "auto"
     fit_to_steps: bool = False
 
 
@@ -101,6 +103,9 @@ class Overview:
 
     Attributes:
         memory_bytes: the memory that one run needs, beyond that of an idle process.
+        batches_seeds: whether the seeds that ``run`` is given train together, in one program.
+        seeds_a_core_for_gpu: how many seeds there must be for each CPU core, before a GPU finishes them sooner.
+            None if it cannot use a GPU.
         metrics: the names of the metrics that a study may rank its runs by, if they are known beforehand.
         reference_scores: by metric, the values that normalise to 0 and to 1, where they are known.
         probes: a digest of the states on which features are measured.
@@ -108,6 +113,8 @@ class Overview:
     """
 
     memory_bytes: int = 0
+    batches_seeds: bool = False
+    seeds_a_core_for_gpu: float | None = None
     metrics: Sequence[str] = ()
     reference_scores: Mapping[str, tuple[float, float] | None] = dataclasses.field(default_factory=dict)
     probes: str = ""
@@ -133,11 +140,11 @@ class Experiment(Protocol):
         progress: Callable[[float], None],
         init: Mapping[int, dict[str, np.ndarray]],
     ) -> Iterator[SeedResult]:
-        """Run some seeds of a study, in any order. One that fails must not stop the others.
+        """Run some seeds of a study, in any order, on JAX's default device. One that fails must not stop the others.
 
         Args:
             out: for each seed that has one, a folder in which to keep checkpoints and from which to resume.
-            progress: to be called now and then with the share of a run that is done.
+            progress: to be called now and then with the share of each run that is done.
             init: for each seed that has one, the ``encoder`` that an earlier stage gave.
         """
 

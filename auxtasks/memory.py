@@ -6,9 +6,14 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from auxtasks.devices import current_device
 from auxtasks.errors import UsageError
 
 _PROCESS = Path("/proc/self")
+
+
+class NoRoom(UsageError):
+    """Something would not fit in memory."""
 
 
 def available_memory() -> int:
@@ -23,11 +28,7 @@ def available_memory() -> int:
 
 def device_memory() -> int:
     """The free bytes where JAX puts new arrays: an accelerator's own memory, or else main memory."""
-    import jax
-
-    device = jax.default_device.value
-    if device is None or isinstance(device, str):
-        device = jax.local_devices(backend=device)[0]
+    device = current_device()
     statistics = None if device.platform == "cpu" else device.memory_stats()
     if not statistics or not statistics.get("bytes_limit"):
         return available_memory()
@@ -37,7 +38,7 @@ def device_memory() -> int:
 def require_room(what: str, needed: int, free: int, advice: str) -> None:
     """Refuse ``what`` if it needs more bytes than are free."""
     if needed > free:
-        raise UsageError(f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {advice}")
+        raise NoRoom(f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {advice}")
 
 
 def control_groups(controller: str) -> Iterator[Path]:

@@ -30,14 +30,13 @@ def to_json(value: Any, indent: int | None = None) -> str:
 
     def plain(item: Any) -> Any:
         if hasattr(item, "tolist"):
-            item = item.tolist()
-        if isinstance(item, Mapping):
-            return {key: plain(entry) for key, entry in item.items()}
-        if isinstance(item, list | tuple):
-            return [plain(entry) for entry in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
+            return item.tolist()
+        return dict(item) if isinstance(item, Mapping) else str(item)
 
-    return json.dumps(plain(value), indent=indent, default=str)
+    text = json.dumps(value, default=plain)
+    if indent is None and "NaN" not in text and "Infinity" not in text:
+        return text
+    return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=indent)
 
 
 def number(value: float | None) -> str:

@@ -6,6 +6,8 @@ import platform
 from importlib import metadata
 from typing import Any
 
+from auxtasks.devices import current_device
+
 _PACKAGES = ("auxtasks", "jax", "jaxlib", "flax", "optax", "gymnasium", "gymnax", "ale-py", "numpy", "scipy")
 
 
@@ -24,9 +26,7 @@ def package_versions() -> dict[str, str]:
 
 def device_name() -> str:
     """The device on which this process computes, such as ``cpu (x86_64)`` or ``gpu (NVIDIA H100)``."""
-    import jax
-
-    device = jax.devices()[0]
+    device = current_device()
     return f"{device.platform} ({platform.machine() if device.platform == 'cpu' else device.device_kind})"
 
 

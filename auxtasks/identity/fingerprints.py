@@ -135,12 +135,10 @@ def python_version() -> str:
 @functools.cache
 def tracing_tools() -> str:
     """A digest of what can change a traced program without any edit to the user's code or to a task."""
-    import jax
-
     sources: list[str] = []
     for package in ("auxtasks", "auxtasks_hosts"):
         spec = importlib.util.find_spec(package)
         if spec and spec.origin:
             sources += [file_digest(path) for path in sorted(Path(spec.origin).parent.rglob("*.py"))]
     versions = [package_versions().get(name) for name in ("auxtasks", "jax", "flax", "optax", "gymnax", "numpy")]
-    return digest(versions, jax.default_backend(), sources)
+    return digest(versions, sources)

@@ -14,6 +14,7 @@ from jax import Array
 
 from auxtasks.batch import Batch, Future
 from auxtasks.composition import Term
+from auxtasks.devices import on_device
 from auxtasks.identity.digests import digest
 from auxtasks.identity.fingerprints import Fingerprint, Numbers, summarise, tracing_tools
 from auxtasks.identity.programs import program_digest
@@ -31,13 +32,15 @@ _numbers_by_code: dict[str, Numbers] = {}
 class Program:
     """A function as it was traced at one moment. Later edits to the function change neither its digest nor its results.
 
+    It is traced and run on the CPU, so that a run's identity does not depend on its device.
+
     Attributes:
         outputs: the shapes of its results.
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self._x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
-        with jax.default_matmul_precision("highest"):
+        with on_device("cpu"), jax.default_matmul_precision("highest"):
             # JAX remembers the trace of a function that it has seen, so it is given a new one.
             self._jaxpr, self.outputs = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)
         self.digest = program_digest(self._jaxpr)
@@ -49,7 +52,7 @@ class Program:
         )
 
     def __call__(self, *arguments: Any) -> Any:
-        with jax.enable_x64(self._x64):
+        with on_device("cpu"), jax.enable_x64(self._x64):
             results = self._compiled(self._jaxpr.consts, jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(self.outputs), results)
 

@@ -10,6 +10,7 @@ import tyro
 
 from auxtasks import hookimpl
 from auxtasks.cli import Command
+from auxtasks.devices import Device, leave_gpus_alone
 from auxtasks.output import Printout, saved_in, table, to_json
 from auxtasks_benchmarks import atari
 from auxtasks_benchmarks.study import Study, load_study
@@ -46,6 +47,10 @@ class CompareCommand(CommandWithSettings):
     """A folder for the results. By default one under runs/ that is named after the comparison."""
     workers: int | None = None
     """Processes. By default one a core, as far as memory allows."""
+    device: Device = "auto"
+    """Where to train. By default each env gets whichever is faster for it and for so many seeds."""
+    seeds_together: int | None = None
+    """The most seeds of a contender that train in one program. By default 1 on a CPU, and all that fit on a GPU."""
     scheduler: Annotated[str | None, tyro.conf.arg(metavar="ADDRESS")] = None
     """Run on the Dask cluster whose scheduler is here, such as tcp://127.0.0.1:8786."""
     dry_run: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -58,6 +63,8 @@ class CompareCommand(CommandWithSettings):
 
     def run(self) -> Printout:
         tune_allocator()
+        if self.workers != 1 or self.device == "cpu":
+            leave_gpus_alone()
         changes: dict[str, Any] = {
             "envs": self.env or None,
             "contenders": self.task or None,
@@ -76,7 +83,15 @@ class CompareCommand(CommandWithSettings):
         if self.dry_run:
             runs, notes = dry_run(study, out=out, registry=registry, local=not self.scheduler)
             return Printout({"runs": runs, "notes": notes, "out": out}, [*_listed(runs), *notes])
-        comparison = compare(study, out=out, workers=self.workers, scheduler=self.scheduler, registry=registry)
+        comparison = compare(
+            study,
+            out=out,
+            workers=self.workers,
+            scheduler=self.scheduler,
+            device=self.device,
+            seeds_together=self.seeds_together,
+            registry=registry,
+        )
         failed = any(run.status == "failed" for run in comparison.runs)
         where = f"Saved in {comparison.out}. Open report/{reports.PAGE} there."
         return Printout(comparison.summary(), [*reports.display(comparison), where], int(failed))
@@ -138,6 +153,7 @@ class PaperCommand(Command):
     """A folder for the picture and the numbers. By default runs/NAME."""
 
     def run(self) -> Printout:
+        leave_gpus_alone()
         from auxtasks_benchmarks.paper import reproduce
 
         result = reproduce(self.name, out=self.out or Path("runs", self.name))

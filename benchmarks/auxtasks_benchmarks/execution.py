@@ -17,45 +17,72 @@ import cloudpickle
 from auxtasks import Registry, SeedResult, UsageError
 from auxtasks.identity.descriptions import Description
 from auxtasks.identity.digests import file_digest
-from auxtasks_benchmarks.jobs import Encoder, Job, Progress, run_seed, work
+from auxtasks_benchmarks.jobs import Job, Progress, run_seeds, work
+from auxtasks_benchmarks.placement import Batch, Machines
 from auxtasks_benchmarks.plan import Key, Plan
 from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.storage import PLAN, seed_folder
-from auxtasks_benchmarks.workers import LocalExecutor
+from auxtasks_benchmarks.workers import LocalExecutor, default_gpu_workers, default_workers, worker_variables
 
-Pending = Sequence[tuple[Variant, int, Encoder]]
-Arrivals = Generator[tuple[Variant, Run, Description], None, None]
-"""Runs as they end, each with the fingerprints that the process which made it took."""
+Arrivals = Generator[tuple[Variant, list[Run], Description], None, None]
+"""Runs as they end, with the fingerprints that the process which made them took."""
 
 
-def in_this_process(planned: Plan, pending: Pending, folder: Path | None, progress: Progress) -> Arrivals:
-    last_seeds = {variant.key: seed for variant, seed, _ in pending}
-    for variant, seed, init in pending:
+def run_batches(
+    planned: Plan,
+    batches: Sequence[Batch],
+    machines: Machines,
+    folder: Path | None,
+    progress: Progress,
+    registry: Registry,
+) -> Arrivals:
+    """Run batches that are all for one kind of device. ``progress`` is told the finished part of those under way."""
+    if machines.executor:
+        return _on_workers(planned, batches, folder, progress, registry, machines.executor)
+    overviews = [planned.overviews[batch.variant.key] for batch in batches]
+    largest = max(overviews, key=lambda overview: overview.memory_bytes)
+    gpus = machines.gpus if batches[0].variant.device == "gpu" else ()
+    if gpus:
+        usual = default_gpu_workers(gpus, largest.memory_bytes, replay_is_on_gpu=largest.batches_seeds)
+    else:
+        usual = default_workers(largest.memory_bytes)
+    workers = min(machines.workers or usual, len(batches))
+    # This process would keep a GPU's memory until it ended, so it uses one only when it is asked to.
+    if machines.workers == 1 or (workers == 1 and not gpus):
+        return _in_this_process(planned, batches, folder, progress)
+    return _on_workers(planned, batches, folder, progress, registry, worker_variables(workers, gpus))
+
+
+def _in_this_process(planned: Plan, batches: Sequence[Batch], folder: Path | None, progress: Progress) -> Arrivals:
+    last_batches = {batch.variant.key: batch for batch in batches}
+    for batch in batches:
+        variant, seeds = batch
         experiment = planned.experiments[variant.key]
-        run = run_seed(variant, experiment, seed, folder and seed_folder(folder, variant, seed), init, progress)
-        yield variant, run, experiment.describe().description(with_numbers=bool(folder))["fingerprints"]
-        if seed == last_seeds[variant.key]:
+        folders = {seed: folder and seed_folder(folder, variant, seed) for seed in seeds}
+        runs = run_seeds(variant, experiment, seeds, folders, progress)
+        yield variant, runs, experiment.describe().description(with_numbers=bool(folder))["fingerprints"]
+        if batch is last_batches[variant.key]:
             # This frees its compiled programs.
             del planned.experiments[variant.key], planned.identities[variant.key]
 
 
-def on_workers(
+def _on_workers(
     planned: Plan,
-    pending: Pending,
+    batches: Sequence[Batch],
     folder: Path | None,
     progress: Progress,
     registry: Registry,
-    workers: int | concurrent.futures.Executor,
+    workers: list[dict[str, str]] | concurrent.futures.Executor,
 ) -> Arrivals:
-    """``workers`` is a number of local processes, or a cluster's executor."""
-    local = LocalExecutor(workers) if isinstance(workers, int) else None
+    """``workers`` is the environment of each local process, or a cluster's executor."""
+    local = LocalExecutor(workers) if isinstance(workers, list) else None
     executor: Any = local or workers
     mark = file_digest(folder / PLAN) if folder else uuid.uuid4().hex
     jobs: dict[Key, Job] = {}
     running = {}
-    ended = queue.SimpleQueue[concurrent.futures.Future[tuple[Run, Description]]]()
+    ended = queue.SimpleQueue[concurrent.futures.Future[tuple[list[Run], Description]]]()
     try:
-        for variant, seed, init in pending:
+        for variant, seeds in batches:
             if variant.key not in jobs:
                 # Another machine may have other packages, and can then check its code only by the numbers.
                 description = planned.identities[variant.key].description(with_numbers=not local)
@@ -67,8 +94,8 @@ def on_workers(
                     mark=mark,
                     remote=not local,
                 )
-            future = executor.submit(work, jobs[variant.key], seed, init)
-            running[future] = variant, seed
+            future = executor.submit(work, jobs[variant.key], seeds)
+            running[future] = variant, seeds
             future.add_done_callback(ended.put)
         for key in jobs:
             del planned.experiments[key], planned.identities[key]
@@ -76,9 +103,9 @@ def on_workers(
             progress(local.under_way() if local else 0)
             with contextlib.suppress(queue.Empty):
                 future = ended.get(timeout=0.2)
-                variant, seed = running.pop(future)
+                variant, seeds = running.pop(future)
                 if error := _error_of(future):
-                    yield variant, variant.run(SeedResult(seed=seed, error=error)), {}
+                    yield variant, [variant.run(SeedResult(seed=seed, error=error)) for seed in seeds], {}
                 else:
                     yield variant, *future.result()
     finally:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import dataclasses
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,16 +12,18 @@ from pathlib import Path
 from typing import Any
 
 from auxtasks import HostSettings, Registry, RunFailed, SeedResult, TasksLike, UsageError
-from auxtasks.errors import require_count
+from auxtasks.devices import Device
 from auxtasks.folders import claim, require_same_run, stored_settings
+from auxtasks.identity.descriptions import Description
 from auxtasks.output import progress_bar
-from auxtasks_benchmarks import cluster, execution, storage
+from auxtasks_benchmarks import cluster, storage
 from auxtasks_benchmarks.comparison import Comparison
+from auxtasks_benchmarks.execution import run_batches
+from auxtasks_benchmarks.placement import Batch, Machines, in_batches, place, require_gpu_room
 from auxtasks_benchmarks.plan import Key, Plan, plan
 from auxtasks_benchmarks.reporting.reports import save_results
 from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.study import Contender, Study
-from auxtasks_benchmarks.workers import default_workers
 
 Finished = dict[tuple[Key, int], Run]
 
@@ -40,6 +43,8 @@ def compare(
     out: str | os.PathLike[str] | None = None,
     workers: int | None = None,
     scheduler: str | concurrent.futures.Executor | None = None,
+    device: Device = "auto",
+    seeds_together: int | None = None,
     registry: Registry | None = None,
     progress: bool = True,
 ) -> Comparison:
@@ -52,8 +57,11 @@ def compare(
             same call resumes, and one with more contenders, envs or seeds runs only what is new.
         workers: the number of local processes; by default one a core, as far as memory allows.
         scheduler: a Dask scheduler's address, or any executor, to run on in their place.
+        device: ``cpu`` or ``gpu``. By default each env gets whichever is faster for it and for so many seeds.
+        seeds_together: the most seeds of a contender that train in one program. By default that is 1 on a CPU,
+            and all that fit on a GPU.
     """
-    require_count("workers", 1 if workers is None else workers, most=1024)
+    machines = Machines(device=device, seeds_together=seeds_together, workers=workers)
     if workers and scheduler:
         raise UsageError("workers counts local processes, and a scheduler has its own. Give one of the two.")
     if not isinstance(study, Study):
@@ -62,6 +70,7 @@ def compare(
     registry = registry or Registry()
     with contextlib.ExitStack() as stack:
         executor = stack.enter_context(cluster.connect(scheduler)) if isinstance(scheduler, str) else scheduler
+        machines = dataclasses.replace(machines, executor=executor)
         stored = _stored_contents(out)
         planned = plan(study, registry, stored, progress, local=executor is None)
         folder = None
@@ -69,12 +78,18 @@ def compare(
             folder = stack.enter_context(claim(out, "compare", _outline(planned), lambda _: _conflicts(planned)))
             if _stored_contents(out) != stored:
                 raise UsageError(f"another process changed {folder} while this study was being checked. Run it again.")
-            _store_plan(planned, folder)
         runs = _finished(planned, folder)
-        for is_second_stage in (False, True):
-            variants = [variant for variant in planned.contents.variants if bool(variant.after) == is_second_stage]
-            _run_the_rest(planned, variants, runs, folder, registry, executor or workers, progress)
+        place(planned, machines, _begun_on(planned, stored, runs, folder))
         contents = planned.contents
+        unfinished = [
+            each for each in contents.variants if any((each.key, seed) not in runs for seed in contents.seeds)
+        ]
+        require_gpu_room(planned, machines, unfinished)
+        if folder:
+            _store_plan(planned, folder)
+        for is_second_stage in (False, True):
+            variants = [variant for variant in unfinished if bool(variant.after) == is_second_stage]
+            _run_the_rest(planned, _pending(planned, variants, runs), runs, folder, registry, machines, progress)
         ordered = [runs[variant.key, seed] for variant in contents.variants for seed in contents.seeds]
         comparison = Comparison(study.name, contents.hosts, contents.variants, ordered, contents.notes, folder)
         if folder:
@@ -135,19 +150,25 @@ def _finished(planned: Plan, folder: Path | None) -> Finished:
     return finished
 
 
-def _run_the_rest(
-    planned: Plan,
-    variants: Sequence[Variant],
-    runs: Finished,
-    folder: Path | None,
-    registry: Registry,
-    workers: int | concurrent.futures.Executor | None,
-    progress: bool,
-) -> None:
-    """Add to ``runs`` every run of these variants that it lacks, and store each one as it ends."""
+def _begun_on(planned: Plan, stored: storage.Contents, runs: Finished, folder: Path | None) -> dict[Key, str]:
+    """The device of each variant that has a finished run or a checkpoint."""
+    devices = {variant.folder: variant.device for variant in (*stored.variants, *stored.superseded)}
+    finished = {key for key, _ in runs}
+    return {
+        variant.key: devices[variant.folder]
+        for variant in planned.contents.variants
+        if folder
+        and variant.folder in devices
+        and (variant.key in finished or any((folder / variant.folder).glob("seed*/checkpoints/*")))
+    }
+
+
+def _pending(planned: Plan, variants: Sequence[Variant], runs: Finished) -> list[Batch]:
+    """Each variant with all the seeds that it lacks. A seed whose pretraining failed is added to ``runs`` as failed."""
     pending = []
     # The long runs go first, so that the short ones fill the gaps at the end.
     for variant in sorted(variants, key=lambda variant: -variant.steps):
+        seeds = {}
         for seed in planned.contents.seeds:
             first_stage = runs[variant.after, seed] if variant.after else None
             if (variant.key, seed) in runs:
@@ -155,33 +176,47 @@ def _run_the_rest(
             if first_stage and first_stage.status == "failed":
                 runs[variant.key, seed] = variant.run(SeedResult(seed=seed, error=RunFailed("its pretraining failed")))
             else:
-                pending.append((variant, seed, first_stage.encoder if first_stage else None))
-    if not pending:
-        return
-    if not isinstance(workers, concurrent.futures.Executor):
-        workers = min(workers or default_workers(planned.memory_bytes), len(pending))
-    finished_before = len(runs)
+                seeds[seed] = first_stage.encoder if first_stage else None
+        if seeds:
+            pending.append(Batch(variant, seeds))
+    return pending
+
+
+def _run_the_rest(
+    planned: Plan,
+    pending: Sequence[Batch],
+    runs: Finished,
+    folder: Path | None,
+    registry: Registry,
+    machines: Machines,
+    progress: bool,
+) -> None:
+    """Add the pending runs to ``runs``, and store each one as it ends."""
+    total, finished_before = sum(len(each.seeds) for each in pending), len(runs)
     fingerprinted, warned = set[Key](), set[str]()
-    with progress_bar(progress, total=len(pending) + 1e-6, bar_format=_BAR, smoothing=0) as bar:
+
+    def keep(variant: Variant, ended: list[Run], fingerprints: Description) -> None:
+        if folder and fingerprints and variant.key not in fingerprinted:
+            storage.write_fingerprints(folder, variant, fingerprints)
+            fingerprinted.add(variant.key)
+        for run in ended:
+            runs[variant.key, run.seed] = run
+            if folder:
+                storage.write_run(folder, variant, run)
+            for warning in run.warnings or ():
+                if warning not in warned:
+                    warned.add(warning)
+                    _log.warning("%s on %s: %s", variant.name, variant.env, warning)
+
+    with progress_bar(progress and bool(pending), total=total + 1e-6, bar_format=_BAR, smoothing=0) as bar:
 
         def show(under_way: float) -> None:
-            done = min(len(runs) - finished_before + under_way, len(pending))
+            done = min(len(runs) - finished_before + under_way, total)
             bar.update(max(done - bar.n, 0))
 
-        if isinstance(workers, int) and workers <= 1:
-            arrivals = execution.in_this_process(planned, pending, folder, show)
-        else:
-            arrivals = execution.on_workers(planned, pending, folder, show, registry, workers)
-        with contextlib.closing(arrivals):
-            for variant, run, fingerprints in arrivals:
-                runs[variant.key, run.seed] = run
-                if folder and fingerprints and variant.key not in fingerprinted:
-                    storage.write_fingerprints(folder, variant, fingerprints)
-                    fingerprinted.add(variant.key)
-                if folder:
-                    storage.write_run(folder, variant, run)
-                for warning in run.warnings or ():
-                    if warning not in warned:
-                        warned.add(warning)
-                        _log.warning("%s on %s: %s", variant.name, variant.env, warning)
-                show(0)
+        for device in dict.fromkeys(each.variant.device for each in pending):
+            batches = in_batches(planned, machines, [each for each in pending if each.variant.device == device])
+            with contextlib.closing(run_batches(planned, batches, machines, folder, show, registry)) as arrivals:
+                for arrival in arrivals:
+                    keep(*arrival)
+                    show(0)

@@ -1,4 +1,4 @@
-"""One run as a message, for any executor. It needs no shared disk.
+"""Runs as a message, for any executor. It needs no shared disk.
 
 This module must not import jax at the top: a local worker has to be pinned before jax counts its cores.
 """
@@ -18,6 +18,7 @@ from typing import Any
 import cloudpickle
 import platformdirs
 
+from auxtasks.devices import on_device
 from auxtasks.errors import RunFailed
 from auxtasks.host import Experiment, SeedResult
 from auxtasks.identity.descriptions import Description
@@ -55,18 +56,20 @@ class Job:
     release: str = dataclasses.field(default_factory=lambda: version("auxtasks"))
 
 
-def work(job: Job, seed: int, init: Encoder, progress: Progress = lambda _: None) -> tuple[Run, Description]:
-    """Run one seed on a worker, for its result and the fingerprints of the code that made it."""
-    # A thread keeps its last variant's compiled programs, for that variant's next seed.
+def work(job: Job, seeds: dict[int, Encoder], progress: Progress = lambda _: None) -> tuple[list[Run], Description]:
+    """Run some seeds on a worker, for their results and the fingerprints of the code that made them."""
+    # A thread keeps its last variant's compiled programs, for that variant's next seeds.
     if getattr(_kept, "job", None) != job:
         _kept.job = _kept.experiment = None
         _kept.experiment = _prepare(job)
         _kept.job = job
-    with _checkpoint_folder(job, seed) as folder:
-        run = run_seed(job.variant, _kept.experiment, seed, folder, init, progress)
-    return run, _kept.experiment.describe().description(with_numbers=bool(job.folder))["fingerprints"]
+    with contextlib.ExitStack() as stack:
+        folders = {seed: stack.enter_context(_checkpoint_folder(job, seed)) for seed in seeds}
+        runs = run_seeds(job.variant, _kept.experiment, seeds, folders, progress)
+    return runs, _kept.experiment.describe().description(with_numbers=bool(job.folder))["fingerprints"]
 
 
+@on_device("cpu")
 def _prepare(job: Job) -> Experiment:
     from auxtasks import Registry
 
@@ -80,8 +83,10 @@ def _prepare(job: Job) -> Experiment:
             "If you have edited a module, restart the notebook or the worker that still holds its old version. "
             "Otherwise, look for random numbers that are drawn without a seed."
         )
+    if job.remote or job.variant.device == "gpu":
+        with on_device(job.variant.device):
+            experiment.require_room()
     if job.remote:
-        experiment.require_room()
         require_worker_memory(experiment.overview().memory_bytes)
     return experiment
 
@@ -107,16 +112,25 @@ def _sees_the_folder(folder: Path, mark: str) -> bool:
         return False
 
 
-def run_seed(
-    variant: Variant, experiment: Experiment, seed: int, folder: Path | None, init: Encoder, progress: Progress
-) -> Run:
-    """Run one seed in this process. Any exception becomes a failed run."""
-    with _collected_warnings() as warnings:
+def run_seeds(
+    variant: Variant,
+    experiment: Experiment,
+    seeds: dict[int, Encoder],
+    folders: dict[int, Path | None],
+    progress: Progress,
+) -> list[Run]:
+    """Run some seeds in this process. Any exception becomes a failed run. ``progress`` is told of runs done."""
+    out = {seed: folder for seed, folder in folders.items() if folder}
+    init = {seed: encoder for seed, encoder in seeds.items() if encoder}
+    results = {}
+    with on_device(variant.device), _collected_warnings() as warnings:
         try:
-            (result,) = experiment.run([seed], {seed: folder} if folder else {}, progress, {seed: init} if init else {})
+            for result in experiment.run(list(seeds), out, lambda share: progress(share * len(seeds)), init):
+                results[result.seed] = result
         except Exception as error:
-            result = SeedResult(seed=seed, error=error)
-    return variant.run(result, warnings=warnings or None, **provenance())
+            results = {seed: SeedResult(seed=seed, error=error) for seed in seeds} | results
+        details = {"warnings": list(dict.fromkeys(warnings)) or None, **provenance()}
+    return [variant.run(results[seed], **details) for seed in seeds]
 
 
 @contextlib.contextmanager

@@ -70,6 +70,7 @@ def _training(folder: Path, manifest: dict[str, Any]) -> Comparison:
         against="" if has_tasks else summary["tasks"],
         steps=summary["steps"],
         scores=scores and tuple(scores),
+        device=manifest.get("device", "").partition(" ")[0],
         description=description,
     )
     run = variant.run(result, versions=manifest["versions"], device=manifest.get("device"))
@@ -104,8 +105,13 @@ def _without_seed(variant: Variant) -> dict[str, Any]:
     return variant.description | {"seed": 0, "format1": "format1" in variant.description}
 
 
+def _are_comparable(first: Variant, second: Variant) -> bool:
+    devices = {first.device, second.device} - {""}
+    return first.steps == second.steps and len(devices) < 2 and same_problem(first.description, second.description)
+
+
 def _joined(parts: list[Comparison]) -> Comparison:
-    env_names = _Names(lambda a, b: a.steps == b.steps and same_problem(a.description, b.description))
+    env_names = _Names(_are_comparable)
     names = _Names(lambda a, b: same_run(a.description, b.description))
     variants: dict[Any, Variant] = {}
     runs: dict[Any, Run] = {}
@@ -130,7 +136,7 @@ def _joined(parts: list[Comparison]) -> Comparison:
                 )
     notes = [note for part in parts for note in part.notes]
     if variants.keys() - {variant.key for part in parts for variant in part.variants}:
-        notes.append("A name with a number, such as #2, differs from its namesake in its settings, steps or code.")
+        notes.append("A numbered name, such as #2, differs from its namesake in its settings, steps, code or device.")
     name = ", ".join(dict.fromkeys(part.name for part in parts[:4]))
     return Comparison(
         f"{name}, ..." if len(parts) > 4 else name,

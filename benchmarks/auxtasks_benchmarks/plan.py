@@ -7,7 +7,8 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from auxtasks import Experiment, HostMetrics, Registry, RunConfig, Unsupported, UsageError
+from auxtasks import Experiment, HostMetrics, Overview, Registry, RunConfig, Unsupported, UsageError
+from auxtasks.devices import on_device
 from auxtasks.errors import unknown
 from auxtasks.identity import Identity, describe_tasks
 from auxtasks.identity.defaults import stored_defaults, with_stored_task_defaults
@@ -30,20 +31,20 @@ class Plan:
 
     Attributes:
         contents: its variants, in the order host, env, contender.
-        experiments, identities: each variant's, by its ``key``.
+        experiments, identities, overviews: each variant's, by its ``key``.
         resumed: the keys of the variants that go on from stored ones.
         conflicts: in words, the ways in which the folder's study is another one.
-        memory_bytes: the most that one run needs.
     """
 
     contents: Contents
     experiments: dict[Key, Experiment] = dataclasses.field(default_factory=dict)
     identities: dict[Key, Identity] = dataclasses.field(default_factory=dict)
+    overviews: dict[Key, Overview] = dataclasses.field(default_factory=dict)
     resumed: set[Key] = dataclasses.field(default_factory=set)
     conflicts: list[str] = dataclasses.field(default_factory=list)
-    memory_bytes: int = 0
 
 
+@on_device("cpu")
 def plan(study: Study, registry: Registry, stored: Contents, progress: bool = True, local: bool = True) -> Plan:
     """Raise whatever any run would raise before it starts. Unless ``local``, this machine's memory is no limit.
 
@@ -144,7 +145,7 @@ class _Planner:
         self._plan.contents.variants.append(variant)
         self._plan.experiments[variant.key] = experiment
         self._plan.identities[variant.key] = identity
-        self._plan.memory_bytes = max(self._plan.memory_bytes, overview.memory_bytes)
+        self._plan.overviews[variant.key] = overview
         for note in overview.notes:
             self._announce(f"On {variant.env}, {note}")
 

@@ -58,6 +58,7 @@ class Variant:
         flow: the host, env and name of the variant that follows the same tasks exactly, if there is one.
         after: the key of the variant whose encoders it starts from, seed by seed, if there is one.
         scores: the scores that normalise to 0 and 1, if they are known.
+        device: ``cpu`` or ``gpu``, where all its runs are made. It is empty if format 1 stored them.
         is_first_stage: other variants start from its encoders.
         probes: a digest of the states on which its features are measured.
         description: its identity, as plain values.
@@ -75,6 +76,7 @@ class Variant:
     flow: tuple[str, str, str] | None = None
     after: tuple[str, str, str] | None = None
     scores: tuple[float, float] | None = None
+    device: str = ""
     is_first_stage: bool = False
     probes: str = ""
     description: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)

@@ -139,7 +139,7 @@ class Study:
         alone: each contender's tasks train without the main task, on hosts where nothing acts.
         score: the metric that standings rank; by default each host's own, which for an agent is the final return.
         baseline: further settings for the baseline alone, such as its tuned learning rate.
-        pretrain: a stage of pretraining before the agents train.
+        pretrain: a stage of pretraining before the agents train, or a dict of its fields.
         seeds: how many, counting from 0; or the seeds themselves.
         hosts: the names of the hosts to run on. Each takes those of the envs and settings that suit it.
         main: the task on which agents act; by default each host's own. Alone, it is the baseline.
@@ -185,6 +185,8 @@ class Study:
             object.__setattr__(self, "envs", Env())
         if _is_gymnax_pair(self.envs):
             object.__setattr__(self, "envs", Env(self.envs))
+        if isinstance(self.pretrain, Mapping):
+            object.__setattr__(self, "pretrain", Pretrain(**self.pretrain))
         if self.pretrain and self.encoder_from:
             raise UsageError(
                 "the agents' encoders come either from pretrain or from encoder_from. Give one of the two."

@@ -1,4 +1,4 @@
-"""Run jobs on this machine. For small networks, one process pinned to each core beats threads and vmap.
+"""Run jobs on this machine. For small networks on a CPU, one process pinned to each core beats threads and vmap.
 
 This module must not import jax at the top: a worker has to be pinned before jax counts its cores.
 """
@@ -12,7 +12,7 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from pathlib import Path
 from typing import Any
@@ -20,20 +20,45 @@ from typing import Any
 import loky
 
 from auxtasks import memory
+from auxtasks.devices import Gpu
 from auxtasks_hosts.cpu import tune_allocator
 
 PROCESS_BYTES = 1_500_000_000
 # loky restarts a worker that has grown by 300 MB, which one compiled Atari agent does.
 _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(PROCESS_BYTES)}
+_MOST_WORKERS_A_GPU = 6
+_CORES_A_GPU_WORKER = 3
+_LEAST_GPU_SHARE_BYTES = 6_000_000_000
+_USABLE_GPU_SHARE = 0.85
 _done: Any = None
 
 
 def default_workers(replay_bytes: int) -> int:
-    """One a core, as far as memory allows; one in all on an accelerator, which they would fight over."""
-    import jax
+    """One a core, as far as memory allows."""
+    return max(1, min(usable_cores(), memory.available_memory() // (PROCESS_BYTES + replay_bytes)))
 
-    fitting = int(memory.available_memory() // (PROCESS_BYTES + replay_bytes))
-    return max(1, min(usable_cores(), fitting)) if jax.default_backend() == "cpu" else 1
+
+def default_gpu_workers(gpus: Sequence[Gpu], replay_bytes: int, replay_is_on_gpu: bool) -> int:
+    """Several share each GPU, which one process leaves idle while it compiles, steps its envs or saves."""
+    for_each = min(_MOST_WORKERS_A_GPU, usable_cores() // (_CORES_A_GPU_WORKER * len(gpus)))
+    on_gpu, in_main_memory = (replay_bytes, 0) if replay_is_on_gpu else (0, replay_bytes)
+    for_each = min(for_each, min(gpu.memory_bytes for gpu in gpus) // (_LEAST_GPU_SHARE_BYTES + 3 * on_gpu))
+    return min(max(for_each, 1) * len(gpus), default_workers(PROCESS_BYTES + in_main_memory))
+
+
+def worker_variables(workers: int, gpus: Sequence[Gpu]) -> list[dict[str, str]]:
+    """The environment variables of each worker. They give it a share of one of the GPUs or, without any, of none."""
+    if not gpus:
+        return [{"JAX_PLATFORMS": "cpu"}] * workers
+    whole = float(os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION", _USABLE_GPU_SHARE))
+    return [
+        {
+            "CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)].id,
+            "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            "XLA_PYTHON_CLIENT_MEM_FRACTION": f"{whole / len(range(slot % len(gpus), workers, len(gpus))):.3f}",
+        }
+        for slot in range(workers)
+    ]
 
 
 def usable_cores() -> int:
@@ -60,9 +85,13 @@ class LocalExecutor(Executor):
 
     Each process has a pool to itself, so that one that dies fails its own call and no other. A function is given
     one more argument, which it may call with the share of its work that is done.
+
+    Args:
+        variables: for each process, the environment variables that are its own.
     """
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, variables: Sequence[dict[str, str]]) -> None:
+        self._variables, workers = variables, len(variables)
         self._context = loky.backend.get_context("loky")
         self._cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         self._shares = self._context.SimpleQueue()
@@ -115,7 +144,11 @@ class LocalExecutor(Executor):
             if self._pools[slot] is None:
                 setup = (self._cores[slot :: len(self._pools)], self._shares, slot, os.getpid())
                 self._pools[slot] = loky.ProcessPoolExecutor(
-                    1, context=self._context, initializer=_start, initargs=setup, env=_ENVIRONMENT
+                    1,
+                    context=self._context,
+                    initializer=_start,
+                    initargs=setup,
+                    env=_ENVIRONMENT | self._variables[slot],
                 )
             return call
 

@@ -10,6 +10,7 @@ import tyro
 
 from auxtasks import hookimpl
 from auxtasks.cli import Command
+from auxtasks.devices import Device, leave_gpus_alone
 from auxtasks.errors import UsageError
 from auxtasks.output import Printout, table
 from auxtasks_hosts.cpu import tune_allocator
@@ -69,6 +70,7 @@ class FlowCommand(Command):
 
     def run(self) -> Printout:
         find_local_envs(self.mdp)
+        leave_gpus_alone()
         from auxtasks import Registry
         from auxtasks_hosts.mdp import load_mdp
         from auxtasks_hosts.mdp.planning import read_array
@@ -104,6 +106,8 @@ class TrainingCommand(CommandWithSettings):
     """Start from the encoder of this run or pretraining, architecture and weights alike."""
     data: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """Learn from this dataset instead of playing: a .npz file, or a Minari dataset's folder or local id."""
+    device: Device = "auto"
+    """Where to train. By default a GPU is used only for large images, such as Atari's."""
 
     def train(
         self,
@@ -116,6 +120,8 @@ class TrainingCommand(CommandWithSettings):
     ) -> Printout:
         tune_allocator()
         find_local_envs(env_id or "")
+        if self.device == "cpu" or (self.device == "auto" and (env_id or "").startswith(("tabular/", "gymnax/"))):
+            leave_gpus_alone()
         from auxtasks import Registry, RunConfig
         from auxtasks.objective import main_task
         from auxtasks.registry import resolve
@@ -138,6 +144,7 @@ class TrainingCommand(CommandWithSettings):
             encoder=encoder,
             encoder_from=str(self.encoder_from) if self.encoder_from else None,
             data=self.data,
+            device=self.device,
         )
         with busy(True, "setting up"):
             experiment = host.prepare(config, registry)

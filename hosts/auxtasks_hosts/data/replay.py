@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +41,16 @@ class Sequences(NamedTuple):
     valid: Any
     frames: Any
     followed: Any = None
+
+
+class Storage(Protocol):
+    """The arrays behind a buffer."""
+
+    @property
+    def steps(self) -> Steps: ...
+
+    def frames_before(self, slots: Any) -> Any:
+        """The frames from which the steps in these slots set out."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +89,7 @@ class ReplayBuffer:
         slots = (written * self.num_envs - 1 - back) % self.slots
         return np.stack([slots, back // self.num_envs], axis=-2).astype(np.int32)
 
-    def read(self, storage: DeviceStorage | NumpyStorage, chosen: Any, length: int) -> Sequences:
+    def read(self, storage: Storage, chosen: Any, length: int) -> Sequences:
         """The sequences of ``length`` steps that start at the chosen slots."""
         steps, (slot, steps_since) = storage.steps, chosen
         xp = steps.age.__array_namespace__()

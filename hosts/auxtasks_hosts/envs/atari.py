@@ -5,7 +5,7 @@ So a checkpoint holds those, and a resume plays them again.
 """
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ale_py
@@ -114,7 +114,10 @@ class _Episodes(Episodes):
         self._current = self.first
 
     def step(self, actions: np.ndarray) -> StepResult:
-        result = self._play(actions)
+        return self.step_during(actions, lambda: None)
+
+    def step_during(self, actions: np.ndarray, work: Callable[[], None]) -> StepResult:
+        result = self._play(actions, work)
         self._vector_step += 1
         self._actions += actions.astype(np.uint8).tobytes()
         if result.ended.any():
@@ -124,10 +127,12 @@ class _Episodes(Episodes):
                 return result._replace(current=self._current)
         return result
 
-    def _play(self, actions: np.ndarray) -> StepResult:
+    def _play(self, actions: np.ndarray, work: Callable[[], None] = lambda: None) -> StepResult:
         if actions.min() < 0 or actions.max() >= self.kind.num_actions:
             raise ValueError(f"actions must lie from 0 to {self.kind.num_actions - 1}; others hang the emulator")
-        stacks, reward, terminated, truncated, info = self._emulator.step(actions)
+        self._emulator.send(actions)
+        work()
+        stacks, reward, terminated, truncated, info = self._emulator.recv()
         current, ended = stacks[:, 0], terminated | truncated
         frame = np.where(along_rows(ended, current), info["final_obs"][:, 0], current) if ended.any() else current
         self._current = current

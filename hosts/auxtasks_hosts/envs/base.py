@@ -7,7 +7,7 @@ state. A *stack* is the last D frames, oldest first. ``Environment.observe`` tur
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -215,6 +215,11 @@ class Episodes(abc.ABC):
 
     @abc.abstractmethod
     def step(self, actions: np.ndarray) -> StepResult: ...
+
+    def step_during(self, actions: np.ndarray, work: Callable[[], None]) -> StepResult:
+        """``step``, and some other work. An env that steps on threads of its own does the two at once."""
+        work()
+        return self.step(actions)
 
     @abc.abstractmethod
     def close(self) -> None: ...

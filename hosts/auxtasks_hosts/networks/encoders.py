@@ -18,7 +18,7 @@ Shape = tuple[int, ...]
 
 _MINATAR = [(16, 3, 1)]
 _NATURE = [(32, 8, 4), (64, 4, 2), (64, 3, 1)]
-_NATURE_SMALLEST_SIDE = 36
+NATURE_SMALLEST_SIDE = 36
 
 
 KERNELS = {
@@ -150,7 +150,7 @@ def _convolutions_for(sides: Sequence[int]) -> list[tuple[int, int, int]]:
     """None at all for a vector or a tiny image."""
     if len(sides) != 2 or min(sides) < 3:
         return []
-    return _MINATAR if min(sides) < _NATURE_SMALLEST_SIDE else _NATURE
+    return _MINATAR if min(sides) < NATURE_SMALLEST_SIDE else _NATURE
 
 
 def mlp(obs_shape: Shape, rngs: nnx.Rngs, hidden: tuple[int, ...] = (64, 64), layer_norm: bool = False) -> nnx.Module:

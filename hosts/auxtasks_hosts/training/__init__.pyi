@@ -7,11 +7,11 @@ from .algorithm import rollouts as rollouts
 from .arena import Arena as Arena
 from .collection import Dataset as Dataset
 from .collection import collect as collect
+from .functions import pretrain as pretrain
+from .functions import train as train
 from .host import DeepHost as DeepHost
 from .plots import plot_training as plot_training
 from .results import TrainResult as TrainResult
 from .settings import TrainingSettings as TrainingSettings
 from .trainer import Trainer as Trainer
 from .trainer import load_dataset as load_dataset
-from .trainer import pretrain as pretrain
-from .trainer import train as train

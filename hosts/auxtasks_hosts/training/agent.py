@@ -28,8 +28,9 @@ from auxtasks_hosts.seeds import Stream, derive, env_seeds
 from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import Arena
 from auxtasks_hosts.training.checkpoints import from_arrays
+from auxtasks_hosts.training.runner import make_loop
 from auxtasks_hosts.training.stored_encoder import open_checkpoints, read_description
-from auxtasks_hosts.training.trainer import find_deep_host, make_loop
+from auxtasks_hosts.training.trainer import find_deep_host
 
 _GIF_SIDE = 320
 

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from auxtasks import Batch, HostSettings, Registry
+from auxtasks.devices import on_device
 from auxtasks.identity import Fingerprint
 from auxtasks_hosts.data.batches import as_batch
 from auxtasks_hosts.data.fixed_replay import FixedReplay
@@ -51,6 +52,7 @@ class Arena:
         probes_every_state: whether these are a finite MDP's states, in order.
     """
 
+    @on_device("cpu")
     def __init__(
         self,
         env: EnvLike,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jax import Array
 from auxtasks import PyTree
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.data.replay import DeviceStorage, Sequences
-from auxtasks_hosts.data.schedule import Stretch
 from auxtasks_hosts.envs.base import JaxEnv, push
 from auxtasks_hosts.envs.finite_results import require_finite
 from auxtasks_hosts.envs.random_actions import draw_range, exploring
@@ -21,26 +20,19 @@ from auxtasks_hosts.progress import busy
 from auxtasks_hosts.seeds import Stream, as_key, derive, key_data
 from auxtasks_hosts.training.algorithm import LearnerState
 from auxtasks_hosts.training.checkpoints import from_arrays, to_arrays
-from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Loop, pad
+from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Actor, Arrays, Carry, WholeLoop, pad
 
 _STRETCH_SECONDS = 1.0
 _FIRST_STRETCH_UPDATES = 4
 
 
-class _Carry(NamedTuple):
-    state: LearnerState
-    actor: Actor
-    envs: PyTree
-    storage: DeviceStorage
-
-
-class CompiledLoop(Loop[JaxEnv]):
+class CompiledLoop(WholeLoop[JaxEnv]):
     longest_stretch = 1024
     frames_per_slot = 2
 
     def _compile(self, compiler: Compiler) -> None:
+        super()._compile(compiler)
         self._start = compiler(self._first_carry)
-        self._advance = compiler(self._run_stretch, donate_argnums=0)
         self._read = compiler(self._sequences)
         self._evaluate = compiler(self._play_episodes)
         self._clock = lambda: time.perf_counter() - compiler.seconds
@@ -48,32 +40,32 @@ class CompiledLoop(Loop[JaxEnv]):
         self._last_stretch_began = 0.0
         self._last_stretch_updates = 0
 
-    def _run_stretch(self, carry: _Carry, stretch: Stretch, keys: Array, start: Array, length: Array) -> _Carry:
-        """The training loop itself."""
+    def run_stretch(self, carry: Carry, own: PyTree, shared: PyTree) -> Carry:
         algorithm = self.algorithm
-        env_key, acting_key = keys
+        (env_key, acting_key), random_action, chosen = own
+        start, length, slot, updates, sync = shared
 
         def keys_of(vector_step: Array) -> Array:
             return jax.random.split(jax.random.fold_in(as_key(env_key), vector_step), (2, self.settings.num_envs))
 
-        vector_steps = start + jnp.arange(len(stretch.slot), dtype=jnp.uint32)
+        vector_steps = start + jnp.arange(len(slot), dtype=jnp.uint32)
         env_keys = jax.vmap(keys_of)(vector_steps)
         acting_keys = jax.vmap(jax.random.fold_in, (None, 0))(as_key(acting_key), vector_steps)
 
-        def vector_step(t: Array, carry: _Carry) -> _Carry:
-            state, actor, envs, storage = carry
+        def vector_step(t: Array, carry: Carry) -> Carry:
+            state, (actor, envs, storage) = carry
             own_actions, task_state = self._act(state, actor.view(), acting_keys[t])
-            actions = exploring(self.env, stretch.random_action[t], actor.stack, own_actions)
+            actions = exploring(self.env, random_action[t], actor.stack, own_actions)
             envs, result = self.env.step(env_keys[t], envs, actions)
             next_actor, steps = actor.after(actions, result, task_state)
-            storage = storage.written(stretch.slot[t], steps, actor.stack[:, -1])
+            storage = storage.written(slot[t], steps, actor.stack[:, -1])
 
             def update(u: Array, state: LearnerState) -> LearnerState:
-                return algorithm.learn(state, self._sequences(storage, stretch.chosen[u]))
+                return algorithm.learn(state, self._sequences(storage, chosen[u]))
 
-            state = jax.lax.fori_loop(stretch.updates[t], stretch.updates[t + 1], update, state)
-            state = self._sync_if_due(state, stretch.sync[t])
-            return _Carry(state, next_actor, envs, storage)
+            state = jax.lax.fori_loop(updates[t], updates[t + 1], update, state)
+            state = self._sync_if_due(state, sync[t])
+            return state, (next_actor, envs, storage)
 
         return jax.lax.fori_loop(0, length, vector_step, carry)
 
@@ -95,21 +87,22 @@ class CompiledLoop(Loop[JaxEnv]):
         paced = self.schedule.reach(self._stretch_updates, self.vector_step)
         return min(max(paced, self.vector_step + 1), super().next_stop())
 
-    def advance(self, stop: int) -> None:
+    def inputs(self, stop: int) -> tuple[PyTree, PyTree]:
         schedule = self.schedule
         stretch = schedule.stretch(self.seed, self.vector_step, stop)
         self._last_stretch_began = self._clock()
         self._last_stretch_updates = len(stretch.chosen)
-        # Every stretch is padded to one size, so that one program serves them all.
-        padded = Stretch(
-            *(pad(array, schedule.longest_stretch + 1) for array in stretch[:-1]),  # type: ignore[misc]
-            chosen=pad(stretch.chosen, schedule.most_updates),
-        )
-        carry = _Carry(self.state, self.actor, self._envs, self._storage)
-        start = np.uint32(self.vector_step % 2**32)
-        carry = self._advance(carry, padded, self._keys, start, np.int32(stop - self.vector_step))
-        self.state, self.actor, self._envs, self._storage = carry
-        self.vector_step = stop
+        slot, random_action, updates, sync = (pad(array, schedule.longest_stretch + 1) for array in stretch[:-1])
+        own = self._keys, random_action, pad(stretch.chosen, schedule.most_updates)
+        return own, (np.uint32(self.vector_step % 2**32), np.int32(stop - self.vector_step), slot, updates, sync)
+
+    @property
+    def carry(self) -> Carry:
+        return self.state, (self.actor, self._envs, self._storage)
+
+    @carry.setter
+    def carry(self, carry: Carry) -> None:
+        self.state, (self.actor, self._envs, self._storage) = carry
 
     def read(self, chosen: np.ndarray) -> Sequences:
         return self._read(self._storage, chosen)

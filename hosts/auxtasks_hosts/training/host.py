@@ -26,6 +26,7 @@ from auxtasks import (
     UsageError,
     metrics,
 )
+from auxtasks.devices import current_device, on_device
 from auxtasks.identity import Identity
 from auxtasks.identity.defaults import changed_defaults
 from auxtasks.output import saved_in, table
@@ -40,8 +41,10 @@ from auxtasks_hosts.training import limits
 from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import Arena
 from auxtasks_hosts.training.checkpoints import to_arrays
+from auxtasks_hosts.training.device_rule import seeds_a_core_for_gpu
 from auxtasks_hosts.training.offline import offline_defaults
-from auxtasks_hosts.training.results import seed_result
+from auxtasks_hosts.training.results import TrainResult, seed_result
+from auxtasks_hosts.training.runner import SeedPlan
 from auxtasks_hosts.training.settings import TrainingSettings
 from auxtasks_hosts.training.stored_encoder import StoredEncoder, Weights
 from auxtasks_hosts.training.trainer import Trainer, choose_heaps
@@ -167,6 +170,7 @@ class TrainingExperiment:
             encoder_from=config.encoder_from,
             data=None if config.in_study else config.data,
             host=host.name_in(registry),
+            device=config.device,
             registry=registry,
             defaults=defaults,
             measure=self._exact_metrics if self._is_exact else None,
@@ -198,6 +202,8 @@ class TrainingExperiment:
             names += ["goal_transfer", "value_probe", "path_error", "ebf_distance", "rsbf_distance"]
         return Overview(
             memory_bytes=trainer.loop.replay_bytes,
+            batches_seeds=trainer.runner.batches_seeds,
+            seeds_a_core_for_gpu=seeds_a_core_for_gpu(trainer.loop),
             metrics=names,
             reference_scores=dict.fromkeys(_RETURNS, trainer.arena.reference_scores) | {"goal_transfer": (0, 1)},
             probes=hashlib.sha256(trainer.arena.probes.tobytes()).hexdigest()[:10],
@@ -205,7 +211,8 @@ class TrainingExperiment:
         )
 
     def require_room(self) -> None:
-        limits.require_room_to_train(self._trainer.loop)
+        with on_device(current_device() if self._config.in_study else self._trainer.device):
+            limits.require_room_to_train(self._trainer.loop)
 
     def run(
         self,
@@ -214,29 +221,34 @@ class TrainingExperiment:
         progress: Callable[[float], None],
         init: Mapping[int, Weights],
     ) -> Iterator[SeedResult]:
+        runner, steps = self._trainer.runner, self._config.steps
+
+        def plan(seed: int) -> SeedPlan:
+            return self._plan_seed(seed, out.get(seed), init.get(seed))
+
+        if len(seeds) > 1 and runner.batches_seeds:
+            outcomes = runner.run_together([*map(plan, seeds)], steps, lambda step: progress(step / steps))
+            for seed, each in outcomes.items():
+                yield SeedResult(seed=seed, error=each) if isinstance(each, Exception) else self._measured(seed, each)
+            return
         for seed in seeds:
             try:
-                yield self._run_seed(seed, out.get(seed), progress, init.get(seed))
+                result = runner.run_alone(
+                    plan(seed), steps, callback=lambda row: progress(row["step"] / steps), extendable=False
+                )
+                yield self._measured(seed, result)
             except Exception as error:
                 yield SeedResult(seed=seed, error=error)
 
-    def _run_seed(
-        self, seed: int, out: Path | None, progress: Callable[[float], None], weights: Weights | None
-    ) -> SeedResult:
-        trainer, steps = self._trainer, self._config.steps
+    def _plan_seed(self, seed: int, out: Path | None, weights: Weights | None) -> SeedPlan:
         begun_with = self._identity.description(with_numbers=False)
-        identity = trainer.describe(seed, weights=weights)
+        identity = self._trainer.describe(seed, weights=weights)
         if changes := identity.code_changes_since(begun_with):
             raise RunFailed(f"since the study was started, {'; '.join(changes)}. Run the study again.")
-        result = trainer.run_as(
-            lambda: identity,
-            steps,
-            seed,
-            out,
-            callback=lambda row: progress(row["step"] / steps),
-            extendable=False,
-            weights=weights,
-        )
+        return self._trainer.plan_seed(seed, lambda: identity, out, weights)
+
+    def _measured(self, seed: int, result: TrainResult) -> SeedResult:
+        trainer = self._trainer
         measured = seed_result(seed, result.summary(), result.log, trainer.algorithm.objective.main)
         measured.metrics["parameters"] = sum(leaf.size for leaf in jax.tree.leaves(result.params))
         if self._is_exact:

@@ -19,6 +19,7 @@ from auxtasks_hosts.training.algorithm import Algorithm, LearnerState
 from auxtasks_hosts.training.settings import TrainingSettings
 
 Arrays = dict[str, np.ndarray]
+Carry = tuple[LearnerState, PyTree]
 E = TypeVar("E", bound=Environment)
 
 EVALUATION_LIMIT = 108_000
@@ -154,6 +155,37 @@ class Loop(abc.ABC, Generic[E]):
     @abc.abstractmethod
     def end(self) -> None:
         """Let go of the run's envs and stored steps."""
+
+
+class WholeLoop(Loop[E]):
+    """A loop whose stretch is one pure function. Several seeds can then share a program, under ``jax.vmap``."""
+
+    def _compile(self, compiler: Compiler) -> None:
+        self._advance = compiler(self.run_stretch, donate_argnums=0)
+
+    def advance(self, stop: int) -> None:
+        self.carry = self._advance(self.carry, *self.inputs(stop))
+        self.vector_step = stop
+
+    @property
+    def carry(self) -> Carry:
+        """All that a stretch changes: the learner's state, and whatever else the loop has."""
+        return self.state, None
+
+    @carry.setter
+    def carry(self, carry: Carry) -> None:
+        self.state, _ = carry
+
+    @abc.abstractmethod
+    def inputs(self, stop: int) -> tuple[PyTree, PyTree]:
+        """What the stretch up to ``stop`` needs: first what is this seed's own, and then what all seeds share.
+
+        Every stretch is padded to one size, so that one program serves them all.
+        """
+
+    @abc.abstractmethod
+    def run_stretch(self, carry: Carry, own: PyTree, shared: PyTree) -> Carry:
+        """The training loop itself."""
 
 
 def pad(array: np.ndarray, length: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import logging
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 import threadpoolctl
 
 from auxtasks import NonFiniteLoss, PyTree, metrics
+from auxtasks.devices import current_device
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.data.replay import Sequences
 from auxtasks_hosts.mdp import make_policy, state_values
@@ -34,7 +36,7 @@ class Monitor:
 
     def __init__(self, loop: Loop[Any], arena: Arena, compiler: Compiler, measure: Measure) -> None:
         self._loop, self._measure = loop, measure
-        self._probes = jnp.asarray(arena.probes)
+        self._probes: Any = arena.probes
         objective = loop.algorithm.objective
 
         def activations(params: PyTree, stacks: jax.Array) -> Any:
@@ -51,9 +53,16 @@ class Monitor:
             mdp, discount = arena.env.mdp.episodic(), loop.settings.discount
             self._optimal_values = state_values(mdp, make_policy(mdp, "optimal", discount), discount)
 
+    def watching(self, loop: Loop[Any]) -> Monitor:
+        """A monitor for a copy of this one's loop. The two share their compiled programs."""
+        monitor = copy.copy(self)
+        monitor._loop = loop
+        return monitor
+
     def begin(self, params: PyTree, saved: Arrays) -> None:
         """Start on a run, given its parameters before any training, and whatever ``save`` gave."""
         self._statistics = saved.get(_SAVED_STATISTICS)
+        self._probes = jax.device_put(self._probes, current_device())
         self.first_features = self.features(params)
         self._flagged: set[str] = set()
 
@@ -144,7 +153,7 @@ class Monitor:
 
     def _representation(self, features: np.ndarray, layers: Arrays) -> dict[str, float | None]:
         # Woken for one small SVD, BLAS's other threads would spin on the cores that training needs.
-        with _blas().limit(limits=1):
+        with one_blas_thread():
             row = self._measure(np.asarray(features, float))
             row["cka_to_start"] = metrics.linear_cka(features, self.first_features)
             if self._optimal_values is not None:
@@ -178,6 +187,11 @@ class Monitor:
 @functools.cache
 def _blas() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> Any:
+    """A context in which NumPy's linear algebra starts no threads."""
+    return _blas().limit(limits=1)
 
 
 def _all_finite(params: PyTree) -> jax.Array:

@@ -14,14 +14,14 @@ from auxtasks_hosts.data.fixed_replay import FixedReplay
 from auxtasks_hosts.data.replay import Sequences
 from auxtasks_hosts.envs.base import Environment
 from auxtasks_hosts.training.algorithm import Algorithm, LearnerState
-from auxtasks_hosts.training.loop import Actor, Arrays, Loop, pad
+from auxtasks_hosts.training.loop import Actor, Arrays, Carry, Loop, WholeLoop, pad
 
 _MOST_UPDATES = 128
 _MOST_BYTES = 1 << 24
 _MOST_STEPS = 4096
 
 
-class OfflineLoop(Loop[Environment]):
+class OfflineLoop(WholeLoop[Environment]):
     """NumPy gathers a stretch's batches and one compiled call learns from them, so no device holds the dataset.
 
     Args:
@@ -40,32 +40,25 @@ class OfflineLoop(Loop[Environment]):
         self.longest_stretch = min(updates * rule.update_every, _MOST_STEPS)
         super().__init__(algorithm.env, algorithm, compiler)
 
-    def _compile(self, compiler: Compiler) -> None:
-        self._advance = compiler(self._run_stretch, donate_argnums=0)
-
-    def _run_stretch(
-        self, state: LearnerState, batches: Sequences, updates: Array, sync: Array, length: Array
-    ) -> LearnerState:
-        """The training loop itself."""
+    def run_stretch(self, carry: Carry, own: Sequences, shared: PyTree) -> Carry:
+        length, updates, sync = shared
 
         def update(u: Array, state: LearnerState) -> LearnerState:
-            return self.algorithm.learn(state, jax.tree.map(lambda column: column[u], batches))
+            return self.algorithm.learn(state, jax.tree.map(lambda column: column[u], own))
 
         def step(t: Array, state: LearnerState) -> LearnerState:
             return self._sync_if_due(jax.lax.fori_loop(updates[t], updates[t + 1], update, state), sync[t])
 
-        return jax.lax.fori_loop(0, length, step, state)
+        return jax.lax.fori_loop(0, length, step, carry[0]), None
 
-    def advance(self, stop: int) -> None:
+    def inputs(self, stop: int) -> tuple[PyTree, PyTree]:
         schedule = self.schedule
         stretch = schedule.stretch(self.seed, self.vector_step, stop)
-        # Every stretch is padded to one size, so that one program serves them all.
         chosen = pad(stretch.chosen, schedule.most_updates)
         rows = self.read(np.concatenate(chosen, axis=1))
         batches = jax.tree.map(lambda column: column.reshape(len(chosen), -1, *column.shape[1:]), rows)
         updates, sync = (pad(array, schedule.longest_stretch + 1) for array in (stretch.updates, stretch.sync))
-        self.state = self._advance(self.state, batches, updates, sync, np.int32(stop - self.vector_step))
-        self.vector_step = stop
+        return batches, (np.int32(stop - self.vector_step), updates, sync)
 
     def begin(self, seed: int, state: LearnerState, vector_step: int = 0, saved: Arrays | None = None) -> None:
         self.seed, self.state, self.vector_step = seed, state, vector_step

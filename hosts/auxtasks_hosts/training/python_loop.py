@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,14 @@ import loky
 import numpy as np
 from jax import Array
 
-from auxtasks import PyTree
+from auxtasks import PyTree, memory
 from auxtasks.output import progress_bar
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.cpu.allocator import keeping_freed_memory
+from auxtasks_hosts.cpu.compiler_options import on_cpu
 from auxtasks_hosts.cpu.packing import Packed, Packing
 from auxtasks_hosts.data.replay import NumpyStorage, Sequences
+from auxtasks_hosts.data.replay_mirror import MirroredStorage, ReplayMirror
 from auxtasks_hosts.envs.base import Episodes, PythonEnv, push
 from auxtasks_hosts.envs.random_actions import draw_range, drawn_actions, exploring
 from auxtasks_hosts.seeds import Stream, as_key, derive, env_seeds, key_data
@@ -26,6 +29,8 @@ from auxtasks_hosts.training.loop import EVALUATION_LIMIT, Arrays, Loop, View
 
 _MOST_EVALUATION_ENVS = 32
 _PIECE_BYTES = 1 << 26
+# The rest of a GPU is left for the network and its updates.
+_MIRRORS_SHARE = 0.8
 _EPISODES = "episodes/"
 _ACTOR = "actor/"
 
@@ -36,6 +41,7 @@ class PythonLoop(Loop[PythonEnv]):
     # An evaluation may have to close the envs. Until they are made again, ``_paused`` is what they saved.
     _episodes: Episodes | None = None
     _paused: Arrays
+    _mirror: ReplayMirror | None = None
 
     def _compile(self, compiler: Compiler) -> None:
         algorithm = self.algorithm
@@ -48,6 +54,9 @@ class PythonLoop(Loop[PythonEnv]):
         def update(packed: Packed, sequences: Sequences) -> Packed:
             return pack(algorithm.learn(unpack(packed), sequences))
 
+        def update_from_mirror(packed: Packed, storage: MirroredStorage, chosen: Array) -> Packed:
+            return update(packed, self.buffer.read(storage, chosen, algorithm.objective.horizon))
+
         def update_and_act(packed: Packed, sequences: Sequences, view: View, clock: Array) -> tuple[Packed, Any]:
             state = algorithm.learn(unpack(packed), sequences)
             return pack(state), act(state, view, clock)
@@ -56,10 +65,10 @@ class PythonLoop(Loop[PythonEnv]):
         self._unpack = compiler(unpack)
         self._choose = compiler(lambda packed, view, clock: act(unpack(packed), view, clock))
         self._update = compiler(update, donate_argnums=0)
+        self._update_from_mirror = compiler(update_from_mirror, donate_argnums=0)
         self._update_and_act = compiler(update_and_act, donate_argnums=0)
         self._sync_target = compiler(lambda packed: pack(algorithm.sync_target(unpack(packed))), donate_argnums=0)
         self._evaluation_actions = compiler(self._greedy)
-        self._overlaps = loky.cpu_count() > 1
 
     @keeping_freed_memory()
     def advance(self, stop: int) -> None:
@@ -73,35 +82,55 @@ class PythonLoop(Loop[PythonEnv]):
         all_random = ((stretch.random_action >= 0).all(axis=1) & (self.actor.task_state is None)).tolist()
         # An update that reads nothing of the newest step gives the same result if it runs while the envs take it.
         can_run_early = (stretch.chosen[:, 1].min(axis=1) >= self.algorithm.objective.horizon).tolist()
-        choice = None
+        choice, update = None, 0
+
+        def run_updates(until: int, early: bool) -> None:
+            nonlocal state, update
+            while self._overlaps and update < until and (can_run_early[update] or not early):
+                state = self._updated(state, stretch.chosen[update])
+                update += 1
+
         for t, draws in enumerate(stretch.random_action):
             stack = self.actor.stack
-            update = updates[t]
+            run_early_updates = functools.partial(run_updates, updates[t + 1], early=True)
             if choice is None and not all_random[t]:
                 choice = self._choose(state, self.actor.view(), clocks[t])
-            while self._overlaps and update < updates[t + 1] and can_run_early[update]:
-                state = self._update(state, self.read(stretch.chosen[update]))
-                update += 1
+            # On a CPU a call returns at once. On a GPU it takes a while, so it waits until the envs are under way.
+            if self._on_cpu:
+                run_early_updates()
             if choice is None or all_random[t]:
                 actions, task_state = drawn_actions(self.env, draws, stack), None
             else:
                 own_actions, task_state = choice
                 actions = exploring(self.env, draws, stack, np.asarray(own_actions))
 
-            self.actor, steps = self.actor.after(actions, episodes.step(actions), task_state)
+            self.actor, steps = self.actor.after(actions, episodes.step_during(actions, run_early_updates), task_state)
             self._storage.write(slots[t], steps, stack[:, -1])
+            self.vector_step += 1
 
             choice = None
+            run_updates(updates[t + 1], early=False)
+            # On one core nothing can overlap, and one call costs less than two.
             for sequences in map(self.read, stretch.chosen[update : updates[t + 1]]):
-                if self._overlaps:
-                    state = self._update(state, sequences)
-                else:
-                    # On one core nothing can overlap, and one call costs less than two.
-                    state, choice = self._update_and_act(state, sequences, self.actor.view(), clocks[t + 1])
+                state, choice = self._update_and_act(state, sequences, self.actor.view(), clocks[t + 1])
+                update += 1
             if syncs[t]:
                 state = self._sync_target(state)
         self.state = self._unpack(state)
-        self.vector_step = stop
+
+    def _updated(self, state: Packed, chosen: np.ndarray) -> Packed:
+        if self._mirror and not self._mirror.has_room:
+            self._mirror = None
+        if self._mirror is None:
+            return self._update(state, self.read(chosen))
+        storage = self._mirror.holding(chosen, self.algorithm.objective.horizon, self.vector_step)
+        return self._update_from_mirror(state, storage, chosen)
+
+    def _should_mirror(self) -> bool:
+        """A rollout is read only once, so nothing would be gained by a copy of it."""
+        if self._on_cpu or self.buffer.in_order:
+            return False
+        return ReplayMirror.bytes_needed(self.buffer, self.env) < _MIRRORS_SHARE * memory.device_memory()
 
     def _clocks(self, stop: int) -> np.ndarray:
         """For each vector step up to ``stop``, the acting key and the step's number, as one argument."""
@@ -116,6 +145,11 @@ class PythonLoop(Loop[PythonEnv]):
         self._paused = {}
         if saved is not None:
             self._restore(saved)
+        self._on_cpu = on_cpu()
+        self._overlaps = loky.cpu_count() > 1 or not self._on_cpu
+        self._mirror = (
+            ReplayMirror(self.buffer, self.env, self._storage, vector_step) if self._should_mirror() else None
+        )
         self._start_episodes()
 
     def _start_episodes(self) -> Episodes:
@@ -199,7 +233,7 @@ class PythonLoop(Loop[PythonEnv]):
     def end(self) -> None:
         if self._episodes:
             self._episodes.close()
-        self._episodes = None
+        self._episodes = self._mirror = None
         del self._storage
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import logging
 import math
@@ -14,6 +13,7 @@ import numpy as np
 import optax
 
 from auxtasks import AuxTask, PyTree, Registry, Tasks, TasksLike, UsageError, ValueTask
+from auxtasks.devices import find_device, on_device, require_device_name
 from auxtasks.errors import require_count
 from auxtasks.folders import stored_settings
 from auxtasks.identity import Identity
@@ -22,33 +22,24 @@ from auxtasks.identity.digests import digest
 from auxtasks.identity.format1 import upgraded
 from auxtasks.objective import main_task
 from auxtasks.registry import resolve
-from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.cpu import allocator
 from auxtasks_hosts.data.dataset import Dataset
 from auxtasks_hosts.data.loading import DataLike, load_dataset
-from auxtasks_hosts.defaults import PRETRAINING_HOST, TRAINING_HOST
-from auxtasks_hosts.envs.base import JaxEnv, PythonEnv
+from auxtasks_hosts.defaults import TRAINING_HOST
 from auxtasks_hosts.envs.catalogue import EnvLike, family_of, find_env
 from auxtasks_hosts.envs.settings import EnvSettings
 from auxtasks_hosts.envs.spaces import Spaces
-from auxtasks_hosts.mdp import goal_transfer
 from auxtasks_hosts.networks.adapters import EncoderLike, by_name
-from auxtasks_hosts.progress import busy
-from auxtasks_hosts.seeds import Stream, derive, key_data
 from auxtasks_hosts.training import limits
 from auxtasks_hosts.training.agent_identity import AgentIdentity
-from auxtasks_hosts.training.algorithm import Algorithm
 from auxtasks_hosts.training.arena import Arena, SettingsLike, given_in
 from auxtasks_hosts.training.checkpoints import from_arrays
-from auxtasks_hosts.training.compiled_loop import CompiledLoop
-from auxtasks_hosts.training.loop import Loop
-from auxtasks_hosts.training.monitor import Measure, Monitor
+from auxtasks_hosts.training.device_rule import seeds_a_core_for_gpu
+from auxtasks_hosts.training.monitor import Measure
 from auxtasks_hosts.training.offline import check_origin, offline_defaults, without_settings_of_play
-from auxtasks_hosts.training.offline_loop import OfflineLoop
-from auxtasks_hosts.training.python_loop import PythonLoop
-from auxtasks_hosts.training.records import Callback, open_records
+from auxtasks_hosts.training.records import Callback
 from auxtasks_hosts.training.results import TrainResult
-from auxtasks_hosts.training.run import TrainingRun
+from auxtasks_hosts.training.runner import Runner, SeedPlan
 from auxtasks_hosts.training.settings import TrainingSettings
 from auxtasks_hosts.training.stored_encoder import ARCHITECTURE, StoredEncoder, Weights
 
@@ -73,6 +64,7 @@ class Trainer:
 
     Attributes:
         settings: with every default filled in.
+        device: the JAX device on which ``run`` trains.
     """
 
     def __init__(
@@ -87,11 +79,13 @@ class Trainer:
         encoder_from: str | os.PathLike[str] | None = None,
         data: DataLike | None = None,
         host: str = TRAINING_HOST,
+        device: str = "auto",
         registry: Registry | None = None,
         defaults: Mapping[str, Any] | None = None,
         measure: Measure | None = None,
         check_memory: bool = True,
     ) -> None:
+        require_device_name(device)
         self._registry = registry = registry or Registry()
         deep_host = find_deep_host(host, registry)
         self._main = _main_of(deep_host, main, registry)
@@ -114,6 +108,7 @@ class Trainer:
             optimizer=optimizer,
             encoder_from=encoder_from,
             host=host,
+            device=device,
             registry=registry,
             measure=measure,
             check_memory=check_memory,
@@ -128,32 +123,42 @@ class Trainer:
         _require_no_ignored_settings(self._given, encoder, optimizer)
 
         choose_heaps(self._family, self.settings, self._main + self._tasks)
-        env_settings = {name: getattr(self.settings, name) for name in EnvSettings.declared}
-        if isinstance(env, Arena) and env.env_settings.given() == env_settings and dataset is arena_data:
-            self.arena = env
-        else:
-            self.arena = Arena(self._source, env_settings, registry, dataset)
-        self.env = self.arena.env
-        if dataset:
-            check_origin(dataset, self.env, self.settings, env_was_given=env is not None)
-        network = by_name(encoder, registry) if isinstance(encoder, str) else encoder
-        self.algorithm = deep_host.algorithm(self.arena, self.settings, self._main, self._tasks, network, optimizer)
-        if stored:
-            self._encoder_params(stored.weights, f"the encoder in {stored.folder}")
-        self._compiler = Compiler()
-        self._init = self._compiler(self.algorithm.init)
-        self.loop = make_loop(self.algorithm, self._compiler)
+        # The sample of random play is then the same whichever device trains, and so is the run's identity.
+        with on_device("cpu"):
+            self.arena = self._arena_for(env, dataset, reusable=dataset is arena_data)
+            self.env = self.arena.env
+            network = by_name(encoder, registry) if isinstance(encoder, str) else encoder
+            self.algorithm = deep_host.algorithm(self.arena, self.settings, self._main, self._tasks, network, optimizer)
+            if stored:
+                self._encoder_params(stored.weights, f"the encoder in {stored.folder}")
+
+        def measure_all(features: np.ndarray) -> dict[str, float | None]:
+            return registry.measure(features) | (measure(features) if measure else {})
+
+        self.runner = Runner(self.algorithm, self.arena, measure_all, str(self._main + self._tasks))
+        self.loop = self.runner.loop
+        self.device = find_device(device, prefers_gpu=seeds_a_core_for_gpu(self.loop) == 0)
         if check_memory:
-            limits.require_room_to_train(self.loop)
-        self._measure: Measure = lambda features: registry.measure(features) | (measure(features) if measure else {})
-        self._monitor = Monitor(self.loop, self.arena, self._compiler, self._measure)
+            with on_device(self.device):
+                limits.require_room_to_train(self.loop)
         self._identity = AgentIdentity(host, self.arena, self.algorithm, self._defaults, encoder, optimizer, registry)
 
+    def _arena_for(self, env: EnvLike | Arena | None, dataset: Dataset | None, reusable: bool) -> Arena:
+        env_settings = {name: getattr(self.settings, name) for name in EnvSettings.declared}
+        if reusable and isinstance(env, Arena) and env.env_settings.given() == env_settings:
+            arena = env
+        else:
+            arena = Arena(self._source, env_settings, self._registry, dataset)
+        if dataset:
+            check_origin(dataset, arena.env, self.settings, env_was_given=env is not None)
+        return arena
+
+    @on_device("cpu")
     def describe(self, seed: int = 0, afresh: bool = True, weights: Weights | None = None) -> Identity:
         """All that decides what a run learns. Unless ``afresh``, a Python env that was probed is not probed again."""
         if not self._identity.is_traced:
             # Programs that were compiled earlier might hold older code than the identity is about to describe.
-            self._compiler.forget()
+            self.runner.compiler.forget()
         elif afresh:
             self.arena.refresh_fingerprint()
         identity = self._identity.of_seed(seed)
@@ -190,43 +195,21 @@ class Trainer:
         trainer = self._with_the_defaults_of(out)
         for warning in trainer.warnings(steps):
             _log.warning("On %s, %s", self.env.name, warning)
-        describe = functools.partial(trainer.describe, seed)
-        return trainer.run_as(describe, steps, seed, out, progress, callback, tensorboard)
+        plan = trainer.plan_seed(seed, functools.partial(trainer.describe, seed), out)
+        with on_device(self.device):
+            return trainer.runner.run_alone(plan, steps, progress, callback, tensorboard)
 
-    def run_as(
+    def plan_seed(
         self,
-        describe: Callable[[], Identity],
-        steps: int,
         seed: int,
+        describe: Callable[[], Identity],
         out: str | os.PathLike[str] | None,
-        progress: bool = False,
-        callback: Callback | None = None,
-        tensorboard: bool = False,
-        extendable: bool = True,
         weights: Weights | None = None,
-    ) -> TrainResult:
-        """Train one seed with exactly this trainer's settings, under the identity that ``describe()`` gives.
-
-        Any ``weights`` are those from which the encoder starts.
-        """
+    ) -> SeedPlan:
+        """One seed for the ``runner``, with exactly this trainer's settings. The encoder starts from any weights."""
         weights = weights or self._first_weights
         encoder_params = self._encoder_params(weights, "the pretrained encoder") if weights else None
-        vector_steps = -(-steps // self.settings.num_envs)
-        with open_records(out, describe, tensorboard, progress, self.settings.keep_checkpoints) as records:
-            records.require_nothing_lost(vector_steps * self.settings.num_envs)
-            if callback:
-                records.listeners.append(callback)
-            run = TrainingRun(self.loop, self._monitor, self._compiler, records, vector_steps, progress, extendable)
-            with busy(progress, "compiling"):
-                keys = [key_data(derive(seed, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
-                run.begin(seed, self._init(*keys, encoder_params))
-            try:
-                run.train()
-                result = dataclasses.replace(self._result(run, records.step), log=records.rows, out=records.folder)
-            finally:
-                self.loop.end()
-            records.save_result(result.summary())
-            return result
+        return SeedPlan(seed=seed, describe=describe, out=out, encoder_params=encoder_params)
 
     def _encoder_params(self, weights: Weights, whose: str) -> PyTree:
         shapes = self.algorithm.network.base_params(self.algorithm.param_shapes["encoder"])
@@ -237,28 +220,6 @@ class Trainer:
                 f"{whose} does not fit {self.env.name}, whose observations have shape "
                 f"{self.algorithm.objective.spec.obs_shape}. It needs the observations that it was trained on."
             ) from None
-
-    def _result(self, run: TrainingRun, resumed_from: int) -> TrainResult:
-        state = self.loop.state
-        features = self._monitor.features(state.params)
-        representation = self._measure(features)
-        if self.env.mdp is not None and self.arena.probes_every_state:
-            representation["goal_transfer"] = goal_transfer(self.env.mdp, features)
-        return TrainResult(
-            env=self.env.name,
-            tasks=str(self._main + self._tasks),
-            steps=self.loop.step,
-            resumed_from=resumed_from,
-            updates=int(state.updates),
-            eval_returns=run.evaluate(),
-            steps_per_second=(self.loop.step - resumed_from) / run.seconds if run.seconds else 0.0,
-            features=features,
-            untrained_features=self._monitor.first_features,
-            representation=representation,
-            params=state.params,
-            reference_returns=self.arena.reference_scores,
-            unfinished_episodes=np.asarray(run.unfinished),
-        )
 
     def _with_the_defaults_of(self, out: str | os.PathLike[str] | None) -> Trainer:
         """This trainer; or, if ``out`` holds a run that was begun under other defaults, one that has those."""
@@ -317,20 +278,6 @@ def find_deep_host(name: str, registry: Registry) -> DeepHost:
     return host
 
 
-def make_loop(algorithm: Algorithm[Any], compiler: Compiler) -> Loop[Any]:
-    if algorithm.data:
-        evaluator = _playing_loop(algorithm, compiler) if algorithm.acts else None
-        return OfflineLoop(algorithm.data, algorithm, compiler, evaluator)
-    return _playing_loop(algorithm, compiler)
-
-
-def _playing_loop(algorithm: Algorithm[Any], compiler: Compiler) -> Loop[Any]:
-    if isinstance(algorithm.env, JaxEnv):
-        return CompiledLoop(algorithm.env, algorithm, compiler)
-    assert isinstance(algorithm.env, PythonEnv)
-    return PythonLoop(algorithm.env, algorithm, compiler)
-
-
 def _require_no_ignored_settings(given: Mapping[str, Any], encoder: Any, optimizer: Any) -> None:
     for kind, own, names in (("encoder", encoder, ARCHITECTURE), ("optimizer", optimizer, _OF_THE_OPTIMIZER)):
         ignored = [name for name in names if name in given]
@@ -338,66 +285,3 @@ def _require_no_ignored_settings(given: Mapping[str, Any], encoder: Any, optimiz
             raise UsageError(
                 f"the {kind} that was given would ignore the settings {', '.join(ignored)}; leave them out"
             )
-
-
-def train(
-    env: EnvLike | None = None,
-    tasks: TasksLike = (),
-    *,
-    steps: int,
-    main: TasksLike | None = None,
-    seed: int = 0,
-    settings: SettingsLike = None,
-    encoder: EncoderLike | str | None = None,
-    optimizer: optax.GradientTransformation | None = None,
-    encoder_from: str | os.PathLike[str] | None = None,
-    data: DataLike | None = None,
-    host: str = TRAINING_HOST,
-    out: str | os.PathLike[str] | None = None,
-    registry: Registry | None = None,
-    progress: bool = True,
-    callback: Callback | None = None,
-    tensorboard: bool = False,
-) -> TrainResult:
-    """Train an agent with auxiliary tasks, and then evaluate its greedy policy.
-
-    Args:
-        env: an id, with any options; an ``MDP``; a gymnax env; or a function or class that makes a new env.
-        tasks: the auxiliary tasks: a spec, a task, a weighted sum or a list.
-        steps: agent steps in all, summed over envs.
-        main: the task on whose values the agent acts; by default the host's own, which for DQN is ``q``.
-        settings: those that differ from the env family's defaults, as the host's settings class or as a dict.
-        encoder: a registered one's spec, a Linen module, an NNX module, or a function from ``(obs_shape, rngs)``
-            to an NNX module. It maps a batch of observations to ``[B, K]`` features, or to those and a dict of
-            named activations.
-        optimizer: an optax one, for ``{"encoder": ..., "tasks": {label: ...}}``.
-        encoder_from: the folder of a run whose encoder this one starts from, architecture and weights alike.
-        data: a dataset to learn from, in any form that ``load_dataset`` takes. The env is then played only in
-            evaluations, and may be left out if the dataset names it.
-        host: the name of the algorithm's host.
-        out: a folder for the log and checkpoints. The same call on the same folder resumes, and more
-            ``steps`` extend the run. Without it nothing is saved.
-        registry: where names are looked up; by default the installed plugins.
-        progress: show a bar on stderr.
-        callback: called with each row of the log.
-        tensorboard: also write the log for TensorBoard, in ``out``.
-    """
-    with busy(progress, "setting up"):
-        trainer = Trainer(
-            env,
-            tasks,
-            main=main,
-            settings=settings,
-            encoder=encoder,
-            optimizer=optimizer,
-            encoder_from=encoder_from,
-            data=data,
-            host=host,
-            registry=registry,
-        )
-    return trainer.run(steps, seed=seed, out=out, progress=progress, callback=callback, tensorboard=tensorboard)
-
-
-def pretrain(env: EnvLike | None = None, tasks: TasksLike = (), *, steps: int, **options: Any) -> TrainResult:
-    """Train an encoder with tasks alone, on random play or on ``data``. The options are those of ``train``."""
-    return train(env, tasks, steps=steps, host=PRETRAINING_HOST, **options)
