@@ -19,8 +19,8 @@ from .host import HostMetrics as HostMetrics
 from .host import Overview as Overview
 from .host import RunConfig as RunConfig
 from .host import SeedResult as SeedResult
+from .main_policy import Policy as Policy
 from .objective import Objective as Objective
-from .objective import Policy as Policy
 from .output import Printout as Printout
 from .registry import Registry as Registry
 from .settings import HostSettings as HostSettings

@@ -5,7 +5,7 @@ from typing import Any
 
 from auxtasks.calls import options_of
 from auxtasks.composition import MIXING, Term
-from auxtasks.objective import can_be_main
+from auxtasks.main_policy import can_be_main
 from auxtasks.registry import Catalogue, Registry
 from auxtasks.testing.synthetic import accepted_kinds
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import zlib
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from auxtasks.attachment import attached_spec, attached_step
 from auxtasks.batch import Batch
 from auxtasks.composition import Tasks, TasksLike
 from auxtasks.errors import Unsupported, UsageError, require_count
+from auxtasks.main_policy import Policy, UniformPolicy, main_task
 from auxtasks.masks import greedy_policy, within_mask
 from auxtasks.registry import Registry, resolve
 from auxtasks.rewriting import only_if, restarted_where_changed
@@ -28,17 +29,6 @@ from auxtasks.task import AuxTask, PyTree
 from auxtasks.task_errors import checked_loss, checked_shape, checked_state, naming_task
 
 Encode = Callable[[PyTree, Array], Array | tuple[Array, Mapping[str, Array]]]
-
-
-@runtime_checkable
-class Policy(Protocol):
-    """A main policy that no task learns: the tabular host's fixed one, or an actor of your own."""
-
-    def at(self, obs: Array, features: Array) -> tuple[Array, Array]:
-        """The action probabilities and the action values, both ``[B, A]``."""
-
-    def action_values(self, features: Array) -> Array:
-        """``[B, A]``: the action values, from features alone."""
 
 
 class Report(NamedTuple):
@@ -88,7 +78,7 @@ class Objective:
         registry: Registry | None = None,
     ) -> None:
         self.spec, self._encode = spec, encode
-        self._policy: Policy = main if isinstance(main, Policy) else _Uniform(spec)
+        self._policy: Policy = main if isinstance(main, Policy) else UniformPolicy(spec)
         acting = Tasks() if main is None or isinstance(main, Policy) else main_task(main, registry)
         self.terms = (acting + resolve(tasks, registry)).labelled()
         self.main = next(iter(self.terms)) if acting else None
@@ -441,34 +431,6 @@ class Objective:
             }
             for label, grad in encoder_grads.items()
         }
-
-
-def can_be_main(task_type: type[AuxTask]) -> bool:
-    """Whether an agent can act on a task of this class."""
-    return task_type.can_be_main and getattr(task_type, "action_values", None) is not None
-
-
-def main_task(main: TasksLike, registry: Registry | None = None) -> Tasks:
-    """Resolve ``main``, and check that it is one task that an agent can act on."""
-    tasks = resolve(main, registry)
-    if len(tasks) != 1 or not can_be_main(type(tasks.terms[0].task)):
-        raise UsageError(
-            f"{str(tasks)!r} cannot be the main task. That must be a single task that has action_values, "
-            "such as q; add the others as auxiliary tasks."
-        )
-    return tasks
-
-
-@dataclasses.dataclass(frozen=True)
-class _Uniform:
-    spec: Spec
-
-    def at(self, obs: Array, features: Array) -> tuple[Array, Array]:
-        values = self.action_values(features)
-        return values + 1 / self.spec.num_choices, values
-
-    def action_values(self, features: Array) -> Array:
-        return jnp.zeros((len(features), self.spec.num_choices), self.spec.dtype)
 
 
 def _next_state(task: AuxTask, step: Step) -> PyTree:

@@ -12,7 +12,7 @@ from typing import Any
 from auxtasks import Host, Registry, RunConfig, Tasks, Term, UsageError
 from auxtasks.calls import Call, check_options, options_of
 from auxtasks.errors import unknown
-from auxtasks.objective import main_task
+from auxtasks.main_policy import main_task
 from auxtasks.registry import resolve
 from auxtasks_benchmarks.runs import Variant
 from auxtasks_benchmarks.study import MOST_RUNS, Contender, Env, Grid, Pretrain, Study, plain

@@ -123,7 +123,7 @@ class TrainingCommand(CommandWithSettings):
         if self.device == "cpu" or (self.device == "auto" and (env_id or "").startswith(("tabular/", "gymnax/"))):
             leave_gpus_alone()
         from auxtasks import Registry, RunConfig
-        from auxtasks.objective import main_task
+        from auxtasks.main_policy import main_task
         from auxtasks.registry import resolve
 
         registry = Registry(self.plugin)

@@ -112,7 +112,8 @@ def test_a_killed_study_resumes_grows_outlives_failures_and_is_reported(cli):
     page = Page("run/report/report.html")
     assert "b" not in page.tags and ODD in page.text and any("FAILED: crash" in text for text in page.text)
     assert (
-        all(link.startswith(("#", "data:")) for link in page.links) and Path("run/report/figures/returns.pdf").exists()
+        all(link.startswith(("#", "data:")) for link in page.links)
+        and Path("run/report/figures/intervals.pdf").exists()
     )
 
     train = ["train", "--env", "tabular/chain", *QUICK, "--seed", 1, "--json", "--out"]

@@ -21,8 +21,12 @@ TASKS = Registry().tasks
 def test_every_built_in_passes(name):
     (result,) = examine(name)
     assert result.problems == []
-    assert bool(result.unsupported) == (name in ("pixel_control", "past_policies"))
-    assert "the dqn host" in result.tried
+    assert {"the dqn host", "the ppo host"} <= set(result.tried)
+    without_flow = ("pixel_control", "past_policies", "rnd", "bootstrapped", "redo")
+    assert ("the tabular host" in result.unsupported) == (name in without_flow)
+    assert ("continuous-action inputs" in result.unsupported) == (
+        name in ("multi_policy", "proto_value", "pixel_control", "past_policies")
+    )
 
 
 def task(loss, outputs=1, inputs=1, **members):
@@ -143,7 +147,9 @@ def test_a_failure_on_a_real_host_alone_is_found(monkeypatch):
             return jnp.array([[[0.5, 0.5, 0]]])
 
     monkeypatch.setattr(kit, "KINDS", ["vector"])
-    with pytest.raises(CheckFailed, match=r"\[host\] On the dqn host, the tabular host: .*three_actions") as failure:
+    with pytest.raises(
+        CheckFailed, match=r"\[host\] On the dqn host, the ppo host, the tabular host: .*three_actions"
+    ) as failure:
         check_task(ThreeActions())
     assert "Unsupported" in failure.value.problems[0].mend
 

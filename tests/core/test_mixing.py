@@ -95,7 +95,7 @@ def test_in_dqn_a_share_holds_at_any_scale_and_a_probe_changes_nothing():
     def run(tasks):
         return train("tabular/chain", tasks, steps=12_000, settings=Settings(log_every=200), progress=False)
 
-    result = run("random_cumulants(scale=100, gradient_share=0.25) + infer(beta=1.01, gradient_share=0.1)")
+    result = run("random_cumulants(heads=10, scale=100, gradient_share=0.25) + infer(beta=1.01, gradient_share=0.1)")
     shares = [result.curve(f"{label}/gradient_share")[1].mean() for label in ("random_cumulants", "infer")]
     assert shares == pytest.approx([0.25, 0.1], rel=0.25)
     alone, probed = run(()), run(Ensemble(stop_gradient=True))

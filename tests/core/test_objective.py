@@ -266,7 +266,7 @@ def test_a_setting_without_an_annotation_takes_effect():
         (AuxTask, {"loss": lambda self, step: step.nothing}, r"AttributeError at .*test_objective.py, line \d+"),
         (ValueTask, {"cumulant": lambda self, step: step.batch.reward}, r"return x\[:, None\]"),
         (ValueTask, {"policy": lambda self, step, at: at.policy}, "policy must have shape"),
-        (ValueTask, {"update_state": lambda self, step: step.count}, "must keep the state's layout"),
+        (ValueTask, {"update_state": lambda self, step: step.count}, "update_state must keep the layout"),
     ],
 )
 def test_a_tasks_mistake_is_named(base, methods, message):

@@ -157,9 +157,9 @@ def test_a_package_offers_encoders_mdps_and_metrics(install, cli, caplog):
 
 def test_list_shows_each_tasks_package_hosts_and_defaults(cli):
     tasks = {task["name"]: task for task in json.loads(cli("list", "--json")[1])}
-    assert (tasks["rem"]["package"], tasks["rem"]["hosts"]) == ("auxtasks", ["dqn", "tabular"])
-    assert (tasks["pixel_control"]["hosts"], tasks["pixel_control"]["inputs"]) == (["dqn"], ["image"])
-    assert tasks["past_policies"]["hosts"] == ["dqn"] and tasks["past_policies"]["options"]["period"] == 500
+    assert (tasks["rem"]["package"], tasks["rem"]["hosts"]) == ("auxtasks", ["dqn", "ppo", "tabular"])
+    assert (tasks["pixel_control"]["hosts"], tasks["pixel_control"]["inputs"]) == (["dqn", "ppo"], ["image"])
+    assert tasks["past_policies"]["hosts"] == ["dqn", "ppo"] and tasks["past_policies"]["options"]["period"] == 500
 
 
 @pytest.mark.parametrize(

@@ -250,9 +250,9 @@ def test_own_gymnax_env_keeps_its_bytes_scaled_even_in_another_process(source, l
         (stepping(lambda obs, state, *rest: (obs, state, 1 if state.time else 0, *rest[1:])), "step_env raised"),
         (lamp(look=lambda self, state: jnp.full((8, 8, 1), 0.5)), "says uint8"),
         (lamp(look=lambda self, state: jnp.zeros(3, jnp.uint8)), "its observation space has"),
-        (lamp(look=lambda self, state: {"image": jnp.zeros(3)}), "observes a dict"),
+        (lamp(look=lambda self, state: {"image": jnp.zeros(3)}), "observation space is a Box"),
         (lamp(look=lambda _, state: state.time, observation_space=lambda *_: spaces.Discrete(4)), "observation 4"),
-        (lamp(action_space=lambda *_: spaces.Box(0, 1, (1,))), "continuous actions"),
+        (lamp(action_space=lambda *_: spaces.Box(0, jnp.inf, (1,))), "bound"),
     ],
 )
 def test_a_broken_gymnax_env_is_named_with_the_cause(env, cause):
@@ -262,3 +262,16 @@ def test_a_broken_gymnax_env_is_named_with_the_cause(env, cause):
 
 def test_a_minatar_game_is_one_as_an_object_too():
     assert find_env(gymnax.make("Breakout-MinAtar")).family == "minatar"
+
+
+def test_a_gymnax_env_may_observe_a_dict_with_a_mask():
+    def look(self, state):
+        return {"image": Lamp.look(self, state), "action_mask": jnp.array([False, True])}
+
+    def step_env(self, key, state, action, params):
+        obs, state, _, done, info = Lamp.step_env(self, key, state, action, params)
+        return obs, state, action.astype(float), done, info
+
+    env = lamp(look=look, step_env=step_env, observation_space=lambda *_: None)
+    result = train(env, steps=80, settings={"warmup": 40, "batch_size": 4, "conv_features": 8, "log_every": 40})
+    assert [row["train_return"] for row in result.log] == [5, 5] and result.eval_return == 5

@@ -116,3 +116,28 @@ def test_updating_while_the_envs_step_changes_nothing(monkeypatch):
         monkeypatch.setattr(python_loop.loky, "cpu_count", lambda cores=cores: cores)
         features.append(train("CartPole-v1", steps=1200, settings=settings, progress=False).features)
     np.testing.assert_array_equal(*features)
+
+
+@pytest.mark.parametrize("time_limit, stays", [(40, True), (2, False)])
+def test_the_gpus_path_through_a_python_env_learns_what_the_cpus_does(monkeypatch, tmp_path, time_limit, stays):
+    """With replay mirrored on the device, around the ring and across a resume. Very short episodes outgrow it."""
+    settings = {"warmup": 40, "batch_size": 4, "n_step": 3, "frame_stack": 2, "replay_size": 400, "hidden": (8,)}
+    settings |= {"time_limit": time_limit, "epsilon_steps": 0, "epsilon": 0.5}
+    monkeypatch.setattr(python_loop.loky, "cpu_count", lambda: 2)
+    plain = train("Acrobot-v1", steps=1200, settings=settings).features
+    monkeypatch.setattr(python_loop, "on_cpu", lambda: False)
+    holding = python_loop.ReplayMirror.holding
+    with mock.patch.object(python_loop.ReplayMirror, "holding", autospec=True, side_effect=holding) as reads:
+        for steps in (700, 1200):
+            mirrored = train("Acrobot-v1", steps=steps, settings=settings, out=tmp_path)
+    np.testing.assert_allclose(mirrored.features, plain, atol=1e-5)
+    assert (reads.call_count == mirrored.updates) == stays
+
+
+@pytest.mark.parametrize("strides, padding", [((1, 1), "VALID"), ((2, 3), "SAME")])
+def test_the_gpus_convolution_of_small_images_is_xlas(monkeypatch, strides, padding):
+    monkeypatch.setattr(convolution, "on_cpu", lambda: False)
+    generator = np.random.default_rng(0)
+    images, kernel = (generator.normal(size=shape).astype(np.float32) for shape in [(2, 9, 10, 3), (3, 4, 3, 5)])
+    expected = jax.lax.conv_general_dilated(images, kernel, strides, padding, dimension_numbers=convolution.LAYOUT)
+    np.testing.assert_allclose(convolution.convolve(images, kernel, strides, padding), expected, atol=1e-4)

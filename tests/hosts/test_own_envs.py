@@ -15,11 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from auxtasks import RunFailed, UsageError
+from auxtasks import AuxTask, RunFailed, UsageError
 from auxtasks_hosts.data.fixed_replay import FixedReplay
 from auxtasks_hosts.data.loading import load_dataset
 from auxtasks_hosts.dqn import Settings, load_run, train
-from auxtasks_hosts.envs.actions import Actions
+from auxtasks_hosts.envs.actions import ListedActions
 from auxtasks_hosts.envs.catalogue import make_env
 from auxtasks_hosts.envs.layout import Packing
 from auxtasks_hosts.envs.parts import parts_of
@@ -285,7 +285,7 @@ def test_several_choices_are_one_set_of_actions(space, options):
 
 
 def test_a_mask_for_each_choice_allows_their_combinations():
-    actions = Actions("", spaces.MultiDiscrete([2, 3]))
+    actions = ListedActions("", spaces.MultiDiscrete([2, 3]))
     for xp in (np, jnp):
         allowed = np.asarray(actions.allowed(xp.asarray([0, 1, 1, 0, 1])))
         assert actions.to_env(np.flatnonzero(allowed)).tolist() == [[1, 0], [1, 2]]
@@ -355,3 +355,35 @@ def test_a_nested_env_with_several_choices_from_training_to_a_dataset(tmp_path):
     assert json.loads(json.dumps(without_the_env.details())) == without_the_env.details()
     seen = jax.jit(without_the_env.render)(dataset.columns.observations[:1])
     np.testing.assert_array_equal(seen[0], first_seen(agent.env))
+
+
+SMALL = {"num_envs": 1, "log_every": 20, "eval_episodes": 2, "hidden": (8,)}
+HOSTS = {"dqn": SMALL | {"warmup": 20, "batch_size": 8, "eval_epsilon": 0.5}, "ppo": SMALL | {"rollout_steps": 16}}
+
+
+@pytest.mark.parametrize("host", HOSTS)
+def test_a_masked_action_is_never_taken_and_never_bootstrapped_from(host):
+    taken = []
+
+    def step(self, action):
+        taken.append((self.t, action))
+        return Toy.step(self, action)
+
+    class Spy(AuxTask):
+        def loss(self, step):
+            return 0.0, {"forbidden": (step.next.policy * ~step.batch.next_action_mask).sum()}
+
+    def info(self):
+        return {"action_mask": np.arange(3) != self.t % 3}
+
+    env = toy(step=step, info=info, action_space=spaces.Discrete(3))
+    log = train(env, Spy(), steps=80, host=host, settings=HOSTS[host]).log
+    assert {(t % 3, action) for t, action in taken} == set(itertools.permutations(range(3), 2))
+    assert log[-1]["spy/forbidden"] == 0
+
+
+def test_a_run_with_one_env_never_has_two_alive(tmp_path):
+    alive = [0]
+    env = toy(__init__=lambda self: alive.append(alive[-1] + 1), close=lambda self: alive.append(alive[-1] - 1))
+    train(env, steps=60, settings=HOSTS["dqn"] | {"eval_every": 20}, out=tmp_path)
+    assert (max(alive), alive[-1]) == (1, 0)

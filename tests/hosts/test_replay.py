@@ -75,7 +75,7 @@ def test_numpy_storage_keeps_no_first_frame_past_its_slot():
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(1, 20), st.integers(0, 30), st.integers(1, 59))
 def test_a_schedule_honours_its_periods_wherever_it_is_cut(envs, update_every, target_every, warmup, cut):
     rule = replay(size=50, batch_size=2, update_every=update_every, target_every=target_every, warmup=warmup)
-    schedule = Schedule(rule, ReplayBuffer(50, envs, 1), lambda steps: 0.5, num_actions=3, longest=60)
+    schedule = Schedule(rule, ReplayBuffer(50, envs, 1), lambda steps: 0.5, draw_range=3, longest=60)
     whole, first, second = (schedule.stretch(7, *span) for span in ((0, 60), (0, cut), (cut, 60)))
     assert whole.updates[-1] == len(whole.chosen) == max(60 * envs - warmup, 0) // update_every <= schedule.most_updates
     assert whole.sync.sum() == min(60 * envs // target_every, 60)

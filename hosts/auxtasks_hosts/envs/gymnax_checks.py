@@ -91,6 +91,8 @@ def check_own_env(name: str, env: Any, params: Any) -> spaces.Space:
 def _space_of(name: str, obs: Any, declared: Any) -> spaces.Space:
     """The space of an observation or of a part of it, from its shapes and from whatever the env has declared."""
     inner: Any = getattr(declared, "spaces", None)
+    if isinstance(obs, Mapping | tuple | list) and declared is not None and inner is None:
+        raise UsageError(f"{name} observes {_outline(obs)}, but its observation space is a {type(declared).__name__}")
     if isinstance(obs, Mapping):
         return spaces.Dict({key: _space_of(name, part, inner and inner.get(key)) for key, part in obs.items()})
     if isinstance(obs, tuple | list):

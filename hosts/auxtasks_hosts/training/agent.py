@@ -17,7 +17,7 @@ from jax import Array
 from auxtasks import PyTree, Registry, Tasks, TasksLike, UsageError, ValueTask
 from auxtasks.errors import require_count, unknown
 from auxtasks.folders import differences, replacing
-from auxtasks.objective import main_task
+from auxtasks.main_policy import main_task
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.envs.base import push
 from auxtasks_hosts.envs.catalogue import EnvLike, family_of

@@ -20,7 +20,7 @@ from auxtasks.identity import Identity
 from auxtasks.identity.defaults import changed_defaults, stored_defaults, with_stored_task_defaults
 from auxtasks.identity.digests import digest
 from auxtasks.identity.format1 import upgraded
-from auxtasks.objective import main_task
+from auxtasks.main_policy import main_task
 from auxtasks.registry import resolve
 from auxtasks_hosts.cpu import allocator
 from auxtasks_hosts.data.dataset import Dataset

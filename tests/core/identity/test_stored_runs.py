@@ -218,7 +218,7 @@ def test_a_format1_run_of_an_unchanged_task_is_pooled_with_a_new_seed():
     # A name leaves out the options that were at their defaults, and one of those has changed since.
     result = (folder / "result.json").read_text()
     (folder / "result.json").write_text(result.replace("(heads=2)", "(gradient_share=None, heads=2)"))
-    settings = json.loads((folder / "run.json").read_text())["settings"]["agent"]
+    settings = load_run(folder).settings
     train(
         "CartPole-v1", "random_cumulants(heads=2, gradient_share=None)", steps=80, seed=1, settings=settings, out="new"
     )

@@ -100,7 +100,7 @@ def test_an_env_from_a_factory_a_module_or_an_mdp(cli, tmp_path):
         agent.act(2)
     shared = shifted()
     with pytest.raises(UsageError, match="same env twice"):
-        Arena(lambda: shared)
+        train(lambda: shared, steps=8)
 
     source = "import gymnasium, toy_envs\ngymnasium.register('Mine-v0', toy_envs.Steady, max_episode_steps=9)"
     (tmp_path / "my_envs.py").write_text(source)

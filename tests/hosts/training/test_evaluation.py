@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from auxtasks import UsageError
+from auxtasks.identity.format1 import recorded
 from auxtasks_hosts.dqn import Settings, load_run, train
 from auxtasks_hosts.envs.catalogue import make_env
 
@@ -55,7 +56,10 @@ def test_a_run_that_records_neither_setting_is_evaluated_without_them(tmp_path):
     agent = manifest["settings"]["agent"]
     assert (agent.pop("eval_epsilon"), agent.pop("eval_noops")) == (0.001, 7)
     # This is how format 1 described the run.
-    del manifest["settings"]["fingerprints"], agent["fast_convolutions"]
+    del manifest["settings"]["fingerprints"]
+    manifest["settings"]["agent"] = {
+        name: agent[name] for name in agent.keys() & recorded()["settings"]["atari"].keys()
+    }
     manifest["settings"]["tasks"]["q"]["code"] = None
     (tmp_path / "run.json").write_text(json.dumps(manifest))
     loaded = load_run(tmp_path)._algorithm.settings

@@ -75,9 +75,8 @@ def test_the_tightest_cgroup_decides_what_is_free(machine, layout, free):
         ((V1, "4:cpu,memory:/job", {"job": {"cpu.cfs_quota_us": -1, "cpu.cfs_period_us": 100}}), 10),
     ],
 )
-def test_the_default_workers_fit_the_cgroups(machine, monkeypatch, layout, count):
+def test_the_default_workers_fit_the_cgroups(machine, layout, count):
     machine(*layout)
-    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     assert workers.default_workers(replay_bytes=0) == count
 
 

@@ -60,6 +60,16 @@ def test_periods_and_state_hold_over_five_resumes(env, envs, tmp_path):
     assert last["epsilon"] == pytest.approx(1 - 0.95 * 600 / 20_000)
 
 
+@pytest.mark.parametrize("env", ["CartPole-v1", "Taxi-v4"])
+def test_one_of_gymnasiums_own_envs_resumes_in_mid_episode(env, tmp_path):
+    trainer = Trainer(env, settings=Settings(**SMALL, time_limit=30, eval_every=200))
+    whole = trainer.run(800)
+    trainer.run(412, out=tmp_path)
+    resumed = trainer.run(800, out=tmp_path)
+    jax.tree.map(np.testing.assert_array_equal, whole.params, resumed.params)
+    assert resumed.log == whole.log
+
+
 def test_a_python_envs_replay_carries_on(tmp_path):
     class Oldest(AuxTask):
         def loss(self, step):
@@ -129,6 +139,9 @@ def test_a_run_stored_by_an_earlier_release_opens_and_goes_on(folder, tmp_path):
         "random_cumulants(heads=2, gradient_share=None)",
         settings=Settings(**stored["settings"]["agent"]),
     )
-    assert trainer.run(80, out=run).representation == pytest.approx(result["representation"], rel=1e-4)
+    measured = trainer.run(80, out=run).representation
+    assert {name: measured[name] for name in result["representation"]} == pytest.approx(
+        result["representation"], rel=1e-4
+    )
     longer = trainer.run(160, out=run)
     assert (longer.resumed_from, longer.updates, longer.log[0]["step"]) == (80, 35, 40)

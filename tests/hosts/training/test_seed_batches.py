@@ -39,7 +39,7 @@ def small_study(**changes):
     [
         {"contenders": "past_policies(heads=2)"},
         {"hosts": "ppo", "envs": "gymnax/Pendulum-v1", "agent": ROLLOUTS},
-        {"pretrain": {"steps": 120, "agent": REPLAY}},
+        {"pretrain": {"env": "tabular/chain", "steps": 120, "agent": REPLAY}},
     ],
     ids=["dqn", "ppo", "pretraining"],
 )
