@@ -12,6 +12,7 @@ import auxtasks_plugins
 from auxtasks import Registry
 from auxtasks_benchmarks import load_study
 from auxtasks_benchmarks.variants import expand
+from auxtasks_hosts import ppo
 from auxtasks_hosts.dqn import Settings
 
 ROOT = Path(__file__).parents[1]
@@ -81,15 +82,17 @@ def test_the_readmes_task_runs_as_typed(cli):
     assert [cli(*command)[0] for command in commands] == [0, 0]
 
 
-def test_the_table_of_settings_is_true():
+@pytest.mark.parametrize("page, settings", [("training.md", Settings), ("ppo.md", ppo.Settings)])
+def test_the_table_of_settings_is_true(page, settings):
     families = ["gymnasium", "tabular", "minatar", "atari"]
-    text = (ROOT / "docs/training.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `--([a-z-]+)`[^|]*\|(.*)\|$", text.partition("## Settings")[2], re.MULTILINE))
-    assert {flag.replace("-", "_") for flag in rows} == vars(Settings()).keys() - {"hidden", "head_hidden"}
+    elsewhere = {"hidden", "head_hidden"} if settings is Settings else vars(Settings()).keys()
+    assert {flag.replace("-", "_") for flag in rows} >= vars(settings()).keys() - elsewhere
     for flag, row in rows.items():
         cells = [cell.strip().replace(",", "") for cell in row.split("|")]
         for family, cell in zip(families, cells, strict=True):
-            actual, written = getattr(Settings().resolved(family), flag.replace("-", "_")), cell or cells[0]
+            actual, written = getattr(settings().resolved(family), flag.replace("-", "_")), cell or cells[0]
             if isinstance(actual, str):
                 assert written in (actual, "")
             else:

@@ -35,7 +35,7 @@ SB3 = {
     "flags": "--main q(double=False) --loss huber --clip-gradient 10 --epsilon 0.05 --epsilon-steps 0",
 }
 # Both peers give the actor and the critic a network each.
-PPO = {"host": "ppo", "peers": ["rejax"], "flags": "--hidden 64 64 --separate-encoders True --sticky-actions 0"}
+PPO = {"host": "ppo", "peers": ["rejax"], "flags": "--hidden 64 64 --separate-encoders --sticky-actions 0"}
 _WORKLOADS = {
     "cartpole": REJAX | {"env": "gymnax/CartPole-v1", "peers": ["rejax", "by hand"], "steps": 300_000},
     "seeds": REJAX | {"env": "gymnax/CartPole-v1", "steps": 100_000, "seeds": 8},
