@@ -1,5 +1,8 @@
 """How the hosts compile their programs."""
 
+from __future__ import annotations
+
+import concurrent.futures
 import functools
 import time
 from collections.abc import Callable
@@ -32,39 +35,60 @@ class TunedJit:
 
 
 class Compiler:
-    """Compiles functions at their first call.
+    """Compiles functions at their first call, or ahead of it.
 
     Attributes:
-        seconds: the time spent compiling, which speed figures leave out.
+        seconds: the time spent waiting for compilations, which speed figures leave out.
     """
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self._programs: dict[object, jax.stages.Compiled] = {}
+        self._programs: list[Program] = []
 
-    def __call__(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
-        key = object()
-
-        def call(*arguments: Any) -> Any:
-            if key not in self._programs:
-                self._programs[key] = self._compile(function, options, arguments)
-            return self._programs[key](*arguments)
-
-        return call
+    def __call__(self, function: Callable[..., Any], **options: Any) -> Program:
+        self._programs.append(Program(self, function, options))
+        return self._programs[-1]
 
     def forget(self) -> None:
         """Have every function traced and compiled again at its next call."""
-        self._programs.clear()
+        for program in self._programs:
+            program.forget()
 
-    def _compile(self, function: Callable[..., Any], options: Any, arguments: Any) -> jax.stages.Compiled:
-        began = time.perf_counter()
-        # JAX remembers the trace of a function that it has seen, so it is given a new one.
-        fresh = functools.wraps(function)(functools.partial(function))
-        program = TunedJit(fresh, **options).jitted().lower(*arguments).compile()
-        advice = "Lower --batch-size, --num-envs or --eval-episodes, or use narrower layers or fewer heads."
-        memory.require_room("one call of the agent", bytes_to_run(program), memory.device_memory(), advice)
-        self.seconds += time.perf_counter() - began
-        return program
+
+class Program:
+    """A function for arguments of one shape."""
+
+    def __init__(self, compiler: Compiler, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._compiler, self._function, self._options = compiler, function, options
+        self.forget()
+
+    def forget(self) -> None:
+        self._compiling: concurrent.futures.Future[jax.stages.Compiled] | None = None
+        self._compiled: jax.stages.Compiled | None = None
+
+    def prepare(self, *arguments: Any) -> Any:
+        """Start to compile on another core, given the arguments or their shapes. Returns the results' shapes."""
+        if self._compiling is None:
+            # JAX remembers the trace of a function that it has seen, so it is given a new one.
+            fresh = functools.wraps(self._function)(functools.partial(self._function))
+            lowered = TunedJit(fresh, **self._options).jitted().lower(*arguments)
+            self._results = lowered.out_info
+            thread = concurrent.futures.ThreadPoolExecutor(1)
+            self._compiling = thread.submit(lowered.compile)
+            thread.shutdown(wait=False)
+        return self._results
+
+    def __call__(self, *arguments: Any) -> Any:
+        if self._compiled is None:
+            began = time.perf_counter()
+            self.prepare(*arguments)
+            assert self._compiling is not None
+            compiled = self._compiling.result()
+            advice = "Lower --batch-size, --num-envs or --eval-episodes, or use narrower layers or fewer heads."
+            memory.require_room("one call of the agent", bytes_to_run(compiled), memory.device_memory(), advice)
+            self._compiled = compiled
+            self._compiler.seconds += time.perf_counter() - began
+        return self._compiled(*arguments)
 
 
 def bytes_of(tree: Any) -> int:

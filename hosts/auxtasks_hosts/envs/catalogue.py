@@ -81,6 +81,12 @@ def find_env(env: EnvLike, registry: Registry | None = None) -> FoundEnv:
     return dataclasses.replace(_find_object(env, Call(1, name, {})), has_id=False)
 
 
+def env_of_format1(env_id: str) -> EnvLike:
+    """Format 1 preprocessed only the ids that begin with ALE/. Its runs of other spellings saw raw screens."""
+    spec = None if env_id.startswith(("ALE/", "gymnax/", "tabular/")) else gymnasium_spec(env_id)
+    return FoundEnv(env_id, "gymnasium", spec) if spec and atari_ids.shows_raw_screens(spec) else env_id
+
+
 def _find_id(env_id: str, registry: Registry) -> FoundEnv:
     if env_id.startswith("tabular/"):
         return _find_tabular(env_id, registry)
@@ -197,7 +203,8 @@ def _make_plain_env(found: FoundEnv, settings: EnvSettings) -> Environment:
         return AtariEnv(found.source.name, atari_ids.with_options(settings, found.source))
     kind = _OfferedEnv if found.has_id else GymnasiumEnv
     env = kind(found.source, settings, name=found.name)
-    atari_ids.refuse_raw_screens(found.name, env.observation_space, env.make)
+    if not (isinstance(found.source, EnvSpec) and atari_ids.shows_raw_screens(found.source)):
+        atari_ids.refuse_raw_screens(found.name, env.observation_space, env.make)
     return env
 
 

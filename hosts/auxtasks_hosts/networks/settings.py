@@ -23,4 +23,6 @@ class NetworkSettings(HostSettings):
     head_hidden: tuple[int, ...] = setting(
         (), "Widths of hidden layers between the encoder and the linear heads. They always learn.", least=1, most=65_536
     )
-    fast_convolutions: bool = setting(True, "Compute convolutions as matrix products where that is faster, in any encoder.")
+    fast_convolutions: bool = setting(
+        True, "Compute convolutions as matrix products where that is faster, in any encoder."
+    )

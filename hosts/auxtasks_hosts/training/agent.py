@@ -20,7 +20,7 @@ from auxtasks.folders import differences, replacing
 from auxtasks.main_policy import main_task
 from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.envs.base import push
-from auxtasks_hosts.envs.catalogue import EnvLike, family_of
+from auxtasks_hosts.envs.catalogue import EnvLike, env_of_format1, family_of
 from auxtasks_hosts.envs.masks import as_flags, leading_axes
 from auxtasks_hosts.envs.spaces import Spaces
 from auxtasks_hosts.networks.adapters import EncoderLike, by_name
@@ -192,6 +192,8 @@ def load_run(
     host = find_deep_host(run["host"], registry)
     spaces = run["env_details"].get("spaces")
     source = env or (Spaces.from_json(spaces) if spaces else run["env"])
+    if "format1" in run and env is None:
+        source = env_of_format1(run["env"])
     settings = host.settings.of(run["agent"]).resolved(family_of(source, registry))
     arena = Arena(source, settings, registry)
     if env is None and (changes := differences(run["env_details"], arena.env.details())):

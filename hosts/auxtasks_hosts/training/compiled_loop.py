@@ -40,6 +40,12 @@ class CompiledLoop(WholeLoop[JaxEnv]):
         self._last_stretch_began = 0.0
         self._last_stretch_updates = 0
 
+    def compile_ahead(self, state: LearnerState) -> None:
+        key = np.zeros(2, np.uint32)
+        self._start.prepare(key)
+        if self.algorithm.acts:
+            self._evaluate.prepare(state.params, key, np.zeros(self.settings.eval_episodes, np.float32))
+
     def run_stretch(self, carry: Carry, own: PyTree, shared: PyTree) -> Carry:
         algorithm = self.algorithm
         (env_key, acting_key), random_action, chosen = own

@@ -108,6 +108,10 @@ class Loop(abc.ABC, Generic[E]):
         """The farthest vector step to which the next ``advance`` should run."""
         return self.vector_step + self.schedule.longest_stretch
 
+    def compile_ahead(self, state: LearnerState) -> None:
+        """Start on programs that a run will need later, given the shapes of its state."""
+        return
+
     def require_sound_data(self) -> None:
         """Raise if the env has given a NaN or an infinity. A Python env's results are checked as they arrive."""
         return

@@ -19,6 +19,7 @@ from auxtasks_hosts.compiler import Compiler
 from auxtasks_hosts.data.replay import Sequences
 from auxtasks_hosts.mdp import make_policy, state_values
 from auxtasks_hosts.seeds import Stream, derive
+from auxtasks_hosts.training.algorithm import LearnerState
 from auxtasks_hosts.training.arena import Arena
 from auxtasks_hosts.training.loop import Arrays, Loop
 from auxtasks_hosts.training.results import Row
@@ -52,6 +53,9 @@ class Monitor:
         if arena.env.mdp is not None and arena.probes_every_state:
             mdp, discount = arena.env.mdp.episodic(), loop.settings.discount
             self._optimal_values = state_values(mdp, make_policy(mdp, "optimal", discount), discount)
+
+    def compile_ahead(self, state: LearnerState) -> None:
+        self._snapshot.prepare(state)
 
     def watching(self, loop: Loop[Any]) -> Monitor:
         """A monitor for a copy of this one's loop. The two share their compiled programs."""

@@ -64,6 +64,7 @@ class Runner:
         self.loop = make_loop(algorithm, self.compiler)
         self._monitor = Monitor(self.loop, arena, self.compiler, measure)
         self._batches: dict[int, SeedBatch] = {}
+        self._is_first_run = True
 
     @property
     def batches_seeds(self) -> bool:
@@ -118,7 +119,9 @@ class Runner:
         def finish(run: TrainingRun) -> None:
             outcomes[runs[run].seed] = self._finish(run)
 
-        batch = self._batches.setdefault(len(runs), SeedBatch(self.loop, self.compiler, len(runs)))
+        if len(runs) not in self._batches:
+            self._batches[len(runs)] = SeedBatch(self.loop, self.compiler, len(runs))
+        batch = self._batches[len(runs)]
         try:
             errors = batch.train(list(runs), lambda run: self._begin(run, runs[run]), finish, progress)
         except NoRoom:
@@ -143,6 +146,11 @@ class Runner:
 
     def _begin(self, run: TrainingRun, plan: SeedPlan) -> None:
         keys = [key_data(derive(plan.seed, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
+        if self._is_first_run:
+            self._is_first_run = False
+            shapes = self._init.prepare(*keys, plan.encoder_params)
+            self._monitor.compile_ahead(shapes)
+            self.loop.compile_ahead(shapes)
         run.begin(plan.seed, self._init(*keys, plan.encoder_params))
 
     def _finish(self, run: TrainingRun) -> TrainResult:

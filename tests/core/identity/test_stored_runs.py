@@ -16,6 +16,7 @@ from auxtasks.identity.format1 import recorded
 from auxtasks.identity.format1_tasks import built_in_is_unchanged
 from auxtasks_benchmarks import Contender, Study, compare, dry_run, load_comparison
 from auxtasks_hosts.dqn import Settings, Trainer, load_run, train
+from auxtasks_hosts.envs.catalogue import env_of_format1, make_env
 from auxtasks_hosts.tabular import flow
 from auxtasks_plugins import RandomCumulants
 
@@ -248,3 +249,10 @@ def test_the_changelog_names_every_built_in_that_computes_something_else_than_in
     problems = {*recorded()["tasks"][name]["numbers"], *(["stack"] if name in CORRECTED else [])}
     assert {each for each in problems if not built_in_is_unchanged(name, each)} == CORRECTED.get(name, set())
     assert name not in CORRECTED or f"`{name}`" in (STORED.parents[1] / "CHANGELOG.md").read_text(encoding="utf-8")
+
+
+def test_a_format1_run_of_an_atari_games_raw_screens_still_finds_them():
+    settings = Settings().resolved("gymnasium")
+    for spelling in ("ale_py:ALE/Pong-v5", "ale_py:PongNoFrameskip-v4"):
+        assert make_env(env_of_format1(spelling), settings).frame_shape == (210, 160, 3)
+    assert env_of_format1("ALE/Pong-v5") == "ALE/Pong-v5"
