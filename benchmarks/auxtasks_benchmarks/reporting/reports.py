@@ -79,6 +79,8 @@ def _write_part(part: contents.Part, folder: Path) -> dict[str, Any]:
     if isinstance(part, Picture):
         for suffix in ("pdf", "svg"):
             save_figure(part.figure, new_file(folder, f"figures/{part.key}.{suffix}"))
+            # Finding the layout takes longer than drawing, and the first format has found it.
+            part.figure.set_layout_engine("none")
         image = base64.b64encode((folder / "figures" / f"{part.key}.svg").read_bytes()).decode()
         return {"image": image, "caption": part.caption, "narrow": part.figure.get_figwidth() <= COLUMN_WIDTH}
     return {"findings": part}
