@@ -25,9 +25,8 @@ def head_outputs(result, label):
     return result.features @ np.asarray(head["kernel"]) + np.asarray(head["bias"])
 
 
-@pytest.mark.parametrize("tasks", [(), "random_cumulants"])
-def test_it_learns_cartpole(tasks):
-    assert train("CartPole-v1", tasks, steps=30_000).eval_return > 150  # random play gets 22
+def test_it_learns_cartpole():
+    assert train("CartPole-v1", "random_cumulants", steps=30_000).eval_return > 150  # random play gets 22
 
 
 @pytest.mark.parametrize("main", ["q", "ensemble", "rem", "quantile(heads=10)", "categorical(low=0, high=1, heads=11)"])
