@@ -44,7 +44,8 @@ _WORKLOADS = {
     "pong": SB3 | {"env": "ALE/Pong-v5", "batch_size": 32, "warmup": 100, "steps": 3000},
     "ppo cartpole": PPO | {"env": "gymnax/CartPole-v1", "steps": 1_024_000},
     "ppo pendulum": PPO | {"env": "gymnax/Pendulum-v1", "steps": 1_024_000},
-    "ppo minatar": PPO | {"env": "gymnax/Breakout-MinAtar", "steps": 512_000},
+    "ppo minatar": PPO
+    | {"env": "gymnax/Breakout-MinAtar", "flags": PPO["flags"] + " --no-layer-norm", "steps": 512_000},
     "ppo gymnasium": PPO | {"env": "CartPole-v1", "peers": ["sb3"], "steps": 102_400},
 }
 WORKLOADS = {name: AGENTS[work["host"]] | work for name, work in _WORKLOADS.items()}
