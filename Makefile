@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench bench-gpu
 
 demo: $(VENV)/.base
 	$(BIN)/auxtasks compare demo
@@ -21,6 +21,10 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed/task_costs.py --env gymnax/CartPole-v1 --steps 20000
 	$(BIN)/python benchmarks/speed/commands.py
 	$(BIN)/python benchmarks/speed/tabular_flow.py
+
+bench-gpu: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable '.[cuda]'
+	$(BIN)/python benchmarks/speed/gpu.py
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "auxtasks needs Python 3.11 or later: make PYTHON=python3.11")'

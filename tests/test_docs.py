@@ -47,7 +47,7 @@ def test_the_tutorial_runs_as_typed(cli):
     status, out, _ = cli(*check, "--plugin", module)
     assert status == 1 and re.findall(r"^\[(\w+)\]", out, re.MULTILINE) == ["target", "weights"]
     module.write_text(re.sub(r" +return \(\(guess.*\n", mend, draft))
-    smaller = ["--env", "tabular/chain", "--seeds", 1, "--steps", 1100, "--workers", 1]
+    smaller = ["--seeds", 1, "--steps", 1100, "--distractors", 4, "--workers", 1]
     assert [cli(*command, "--plugin", module)[0] for command in (check, flow, compare + smaller)] == [0, 0, 0]
 
 

@@ -26,6 +26,7 @@ class Case(NamedTuple):
 
 
 TRAIN = "from auxtasks_hosts.dqn import *; "
+SHARED = "from auxtasks_hosts.training import *; "
 STUDY = "compare --env tabular/four_rooms --env gymnax/CartPole-v1 --task ensemble --task rem --steps 1000 --seeds {n}"
 FILLING = "train --env ALE/Qbert-v5 --replay-size {n} --warmup {n} --steps {n} --eval-episodes 1"
 CASES = {
@@ -74,6 +75,32 @@ CASES = {
         (10_000, 100_000),
         before=FILLING,
     ),
+    "pretrain and goal_transfer, states": Case(
+        "pretrain --env 'tabular/grid(rows=20, columns={n})' --task laplacian --steps 10000",
+        SHARED + "pretrain('tabular/grid(rows=20, columns={n})', 'laplacian', steps=10000, out=OUT)",
+        (20, 200),
+    ),
+    "collect, steps": Case(
+        "collect --env gymnax/Acrobot-v1 --steps {n}",
+        SHARED + "collect('gymnax/Acrobot-v1', steps={n}, out=OUT)",
+        (200_000, 2_000_000),
+    ),
+    "train on a dataset, transitions": Case(
+        "train --env gymnax/Acrobot-v1 --data data.npz --steps 20000",
+        SHARED + "train('gymnax/Acrobot-v1', data='data.npz', steps=20000, out=OUT)",
+        (200_000, 2_000_000),
+        before="collect --env gymnax/Acrobot-v1 --steps {n}",
+    ),
+    "train, distractors": Case(
+        "train --env gymnax/Acrobot-v1 --distractors {n} --steps 20000",
+        SHARED + "train('gymnax/Acrobot-v1', steps=20000, settings=dict(distractors={n}), out=OUT)",
+        (200, 2000),
+    ),
+    "train on a Dict, steps": Case(
+        "train --env minigrid:MiniGrid-Empty-6x6-v0 --steps {n} --eval-episodes 1",
+        SHARED + "train('minigrid:MiniGrid-Empty-6x6-v0', steps={n}, settings=dict(eval_episodes=1), out=OUT)",
+        (2000, 20_000),
+    ),
     "compare, seeds of 9 cells": Case(
         STUDY,
         "from auxtasks_benchmarks import compare; "
@@ -93,11 +120,18 @@ def measured(case: Case, size: int) -> list:
 
     def command(text: str, turn: int, out: str) -> list[str]:
         words = shlex.split(filled(text, turn))
-        writes = ["--out", out] if words[0] in ("flow", "train", "compare") else []
+        if words[0] == "collect":
+            out = "data.npz" if out == "made" else f"{out}.npz"
+        writes = ["--out", out] if words[0] in ("flow", "train", "pretrain", "collect", "compare") else []
         return [sys.executable, "-m", "auxtasks", *words, *writes, "--json"]
 
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as elsewhere:
-        cache, outs = Path(home, "auxtasks", platform.node()), ["made"] * 3 if case.before else ["1", "2", "3"]
+        cache, outs = (
+            Path(home, "auxtasks", platform.node()),
+            ["1", "2", "3.npz" if case.command.startswith("collect") else "3"],
+        )
+        if case.before and not case.before.startswith("collect"):
+            outs = ["made"] * 3
         if case.before:
             timed(command(case.before, 0, "made"), home, XDG_CACHE_HOME=elsewhere)
         first = timed(command(case.command, 1, outs[0]), home)
