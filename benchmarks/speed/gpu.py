@@ -1,4 +1,4 @@
-"""Time auxtasks on a GPU, beside its peers. It takes under eight minutes on an H100. Run it on an idle machine."""
+"""Time auxtasks on a GPU, beside its peers. Run it on an idle machine."""
 
 import argparse
 import sys
