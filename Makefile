@@ -1,5 +1,5 @@
-# Needs only make and Python 3.11 or later. `make test PYTHON=python3.13 VENV=.venv313` picks another Python.
-PYTHON ?= python3
+# Needs only make and Python 3.14. `make test PYTHON=/path/to/python` picks another Python.
+PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -27,7 +27,6 @@ bench-gpu: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed/gpu.py
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "auxtasks needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.base: pyproject.toml | $(BIN)/pip

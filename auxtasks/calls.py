@@ -5,13 +5,11 @@ import dataclasses
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import typeguard
 
 from auxtasks.errors import UsageError, unknown
-
-T = TypeVar("T")
 
 MAX_LENGTH = 4000
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, OverflowError)
@@ -145,7 +143,7 @@ def check_options(factory: Callable[..., Any], call: Call, leading: int = 0) -> 
             raise UsageError(f"{call.name}: option {option} must be {wanted}, not {value!r}") from None
 
 
-def construct(factory: Callable[..., T], call: Call, *leading: Any) -> T:
+def construct[T](factory: Callable[..., T], call: Call, *leading: Any) -> T:
     """Call a class or function with a spec's options, once their names and types are checked."""
     check_options(factory, call, len(leading))
     for option, parameter in options_of(factory, len(leading)).items():

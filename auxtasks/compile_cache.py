@@ -71,7 +71,7 @@ def _remove_damaged(folder: Path, keys: set[str]) -> None:
     """Check each program once. A long backlog is spread over several commands, the last used first."""
     try:
         recorded = dict(json.loads((folder / _CHECKED_SIZES).read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         recorded = {}
     sizes = {key: (folder / (key + _PROGRAM)).stat().st_size for key in keys}
     checked = {key: size for key, size in sizes.items() if recorded.get(key) == size}

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -115,7 +115,7 @@ def _equal(value: Any, default: Any) -> bool:
 def _is_polyline(points: Any) -> bool:
     try:
         updates, factors = np.array(points, float).T
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False
     return np.size(updates) > 1 and np.isfinite(points).all() and (np.diff(updates) > 0).all() and factors.min() >= 0
 
@@ -157,4 +157,4 @@ class Tasks:
         return terms
 
 
-TasksLike: TypeAlias = Union[str, "AuxTask", Term, Tasks, Iterable["TasksLike"]]
+type TasksLike = str | AuxTask | Term | Tasks | Iterable[TasksLike]

@@ -1,7 +1,7 @@
 """Keep an optimiser's state in step with parameters that a task has rewritten."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ import optax
 from jax import Array
 
 from auxtasks.task import PyTree
-
-T = TypeVar("T")
 
 
 def restarted_where_changed(
@@ -31,6 +29,6 @@ def restarted_where_changed(
     return jax.tree.map_with_path(restart, optimizer_state, optimizer.init(new_params))
 
 
-def only_if(due: Array, function: Callable[[T], T], value: T) -> T:
+def only_if[T](due: Array, function: Callable[[T], T], value: T) -> T:
     """``function(value)`` if it is due, by a loop of one pass or none. A cond would copy ``value`` every time."""
     return jax.lax.fori_loop(0, due.astype(jnp.int32), lambda _, value: function(value), value)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import annotationlib
 import dataclasses
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, dataclass_transform
 
 from auxtasks.composition import Tasks
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from auxtasks.spec import Spec
     from auxtasks.step import Step
 
-PyTree: TypeAlias = Any
+type PyTree = Any
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -63,7 +64,7 @@ class AuxTask:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         inherited = {field.name: field.type for field in dataclasses.fields(cls)}
-        own = inspect.get_annotations(cls)
+        own = annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
         for name, value in vars(cls).items():
             is_method = inspect.isfunction(getattr(super(cls, cls), name, None))
             if is_method and isinstance(value, int | float | str | tuple):

@@ -1,6 +1,5 @@
 import json
 import os
-from importlib.metadata import version
 from pathlib import Path
 
 import hypothesis
@@ -21,11 +20,7 @@ os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
 compile_cache.repair(Path(os.environ["JAX_COMPILATION_CACHE_DIR"]))
 # Nearly all of the tests' time goes on compiling programs that then run briefly.
 # test_as_shipped.py tests with the optimiser on.
-quick_to_compile = "--xla_backend_optimization_level=0"
-if version("jaxlib").startswith("0.10."):
-    # These older emitters take a third less time. Later releases lack them.
-    quick_to_compile += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", quick_to_compile)
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

@@ -11,7 +11,7 @@ from auxtasks_plugins import REM, Categorical, Ensemble, Quantile
 def unless_undefined(compute, *arguments):
     try:
         return compute(*arguments)
-    except (UndefinedSubspace, tabular.Diverged):
+    except UndefinedSubspace, tabular.Diverged:
         return None
 
 

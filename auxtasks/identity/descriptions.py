@@ -93,7 +93,7 @@ def option_text(text: str) -> str:
     """An option's repr if it is a literal. Functions and arrays are told apart by the task's fingerprint."""
     try:
         ast.literal_eval(text)
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
+    except ValueError, SyntaxError, MemoryError, RecursionError:
         return "..."
     return text
 

@@ -57,7 +57,7 @@ def _gather_from_script(definition: Any, sources: dict[str, bytes]) -> None:
         return
     try:
         source = inspect.getsource(definition)
-    except (OSError, TypeError):
+    except OSError, TypeError:
         # A notebook's class has no file, but its methods do.
         methods = [each for each in vars(definition).values() if inspect.isfunction(each)] or [definition]
         source = "".join(

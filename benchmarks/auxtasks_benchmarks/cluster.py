@@ -57,7 +57,7 @@ def _explain_waiting(client: Any, address: str, closing: threading.Event) -> Non
     while not closing.wait(_POLL_SECONDS):
         try:
             stalled = bool(client.futures) and not client.nthreads()
-        except (OSError, RuntimeError, CancelledError):
+        except OSError, RuntimeError, CancelledError:
             # The scheduler is gone, which the runs themselves report.
             return
         if stalled and not explained:

@@ -24,7 +24,7 @@ from auxtasks_benchmarks.runs import Run, Variant
 from auxtasks_benchmarks.storage import PLAN, seed_folder
 from auxtasks_benchmarks.workers import LocalExecutor, default_gpu_workers, default_workers, worker_variables
 
-Arrivals = Generator[tuple[Variant, list[Run], Description], None, None]
+Arrivals = Generator[tuple[Variant, list[Run], Description]]
 """Runs as they end, with the fingerprints that the process which made them took."""
 
 

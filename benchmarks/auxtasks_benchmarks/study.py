@@ -10,7 +10,7 @@ import tomllib
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from auxtasks.calls import Call, construct, options_of
 from auxtasks.errors import UsageError, require_count, unknown
@@ -18,7 +18,6 @@ from auxtasks.settings import HostSettings
 from auxtasks_hosts.defaults import STUDY_HOSTS
 from auxtasks_hosts.flags import DefaultSettings
 
-T = TypeVar("T")
 Grid = Mapping[str, Sequence[Any]]
 AgentSettings = Any
 """A host's settings, such as a ``Settings``, or a dict of them by name. Either is kept as a dict."""
@@ -319,7 +318,7 @@ def _require_no_study_keys(where: str, keys: Iterable[str]) -> None:
             raise UsageError(f"{where} has {key}, which is the whole study's. Move it above the first [table].")
 
 
-def _build(kind: type[T], where: str, table: Any) -> T:
+def _build[T](kind: type[T], where: str, table: Any) -> T:
     options = _options(where, table)
     strangers = [key for key in options if key not in options_of(kind)]
     _require_no_study_keys(where, strangers)

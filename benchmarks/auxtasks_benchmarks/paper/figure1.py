@@ -32,7 +32,7 @@ def make() -> Reproduction:
     td, monte_carlo = flows["td0"].errors, flows["monte_carlo"].errors
     bent = max(grassmann_distance(error, [1, 1]) for error in td[soon].T)
     left = np.median(np.linalg.norm(td[soon], axis=0) / np.linalg.norm(td[0], axis=0))
-    turned = max(map(grassmann_distance, monte_carlo[soon].T, monte_carlo[0].T))
+    turned = max(map(grassmann_distance, monte_carlo[soon].T, monte_carlo[0].T, strict=True))
     final = max(np.abs(td[-1]).max(), np.abs(monte_carlo[-1]).max())
     claims = [
         Claim(

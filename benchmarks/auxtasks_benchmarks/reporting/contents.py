@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
 from auxtasks_benchmarks.comparison import Comparison
 from auxtasks_benchmarks.reporting import host_tables, standings_tables
@@ -15,8 +14,8 @@ from auxtasks_benchmarks.reporting.sweeps import sweep_pictures
 from auxtasks_benchmarks.reporting.tables import Table
 from auxtasks_benchmarks.verdicts import BASELINE, BETTER, WORSE
 
-Findings: TypeAlias = list[tuple[str, list[str]]]
-Part: TypeAlias = Table | Picture | Findings
+type Findings = list[tuple[str, list[str]]]
+type Part = Table | Picture | Findings
 
 
 def sections(comparison: Comparison) -> dict[str, Iterator[Part]]:

@@ -4,14 +4,14 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from auxtasks import UsageError
 from auxtasks_hosts.data.dataset import Dataset, blaming
 from auxtasks_hosts.data.minari_files import read_minari
 from auxtasks_hosts.data.npz_files import read_npz
 
-DataLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Dataset
+type DataLike = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
 _MINARI_ID = re.compile(r"[\w-][\w/-]*-v\d+")
 

@@ -24,7 +24,7 @@ _LEAST_STEPS_OF_A_COPY = 25_000
 _MOST_COPIES = 16
 _STRETCH = 1024
 
-Stretches = Generator[Columns, None, None]
+Stretches = Generator[Columns]
 """Columns of frames, with the leading axes ``[steps, copies]``."""
 
 

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
@@ -55,7 +55,7 @@ class FoundEnv:
         return self.name if self.has_id else None
 
 
-EnvLike: TypeAlias = str | MDP | EnvSpec | Spaces | GymnaxLike | Callable[..., Any] | FoundEnv
+type EnvLike = str | MDP | EnvSpec | Spaces | GymnaxLike | Callable[..., Any] | FoundEnv
 
 
 def family_of(env: EnvLike, registry: Registry | None = None) -> str:

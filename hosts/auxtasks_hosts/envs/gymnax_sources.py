@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 from auxtasks import UsageError
 from auxtasks.calls import Call, canonical_id
@@ -24,7 +24,7 @@ class _GymnaxEnv(Protocol):
     def default_params(self) -> Any: ...
 
 
-GymnaxLike: TypeAlias = _GymnaxEnv | tuple[_GymnaxEnv, Any]
+type GymnaxLike = _GymnaxEnv | tuple[_GymnaxEnv, Any]
 
 
 def is_gymnax(thing: Any) -> bool:

@@ -81,7 +81,7 @@ class Part:
         try:
             for key in self.path:
                 obs = obs[key]
-        except (LookupError, TypeError):
+        except LookupError, TypeError:
             raise UsageError(f"{self.name} is missing, though the observation space has it") from None
         return obs if self.space is None or isinstance(self.space, _ARRAYS) else spaces.flatten(self.space, obs)
 
@@ -151,7 +151,7 @@ def _part(name: str, path: Path, space: spaces.Space) -> Part:
         return Part(kind="bytes" if space.dtype == np.uint8 else "integers", **limits, **facts)
     try:
         return Part(kind="floats", path=path, shape=(spaces.flatdim(space),), space=space)
-    except (ValueError, NotImplementedError):
+    except ValueError, NotImplementedError:
         raise UsageError(
             f"in {name}, {name_of(path)} is {space}, which has no fixed size. Wrap the env to give a Box."
         ) from None

@@ -35,7 +35,7 @@ def as_numbers(name: str, values: Any, shape: tuple[int, ...] | None = None) -> 
     """A user's array as finite floats, of the given shape."""
     try:
         array = np.asarray(values).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UsageError(f"{name} must be a rectangular array of real numbers") from None
     if shape is not None:
         if array.shape != shape:

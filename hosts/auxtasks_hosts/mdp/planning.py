@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ from auxtasks.errors import UsageError, require_discount, unknown
 from auxtasks_hosts.mdp.finite import MDP, ROUNDING, as_numbers
 from auxtasks_hosts.mdp.resolvent import Resolvent
 
-PolicyLike: TypeAlias = str | os.PathLike[str] | ArrayLike
+type PolicyLike = str | os.PathLike[str] | ArrayLike
 
 _TIE = 1e-11
 

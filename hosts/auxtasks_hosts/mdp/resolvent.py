@@ -21,7 +21,7 @@ class Resolvent:
         self.matrix = sparse.csc_array(matrix)
 
     @classmethod
-    def of(cls, transitions: Any, discount: float) -> "Resolvent":
+    def of(cls, transitions: Any, discount: float) -> Resolvent:
         return cls(sparse.eye_array(transitions.shape[0]) - discount * sparse.csr_array(transitions))
 
     @functools.cached_property

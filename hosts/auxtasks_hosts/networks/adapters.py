@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 from flax import linen, nnx
@@ -14,7 +14,7 @@ from auxtasks.calls import construct, parse_call
 from auxtasks_hosts.cpu.convolution import convolve
 from auxtasks_hosts.networks.encoders import Conv
 
-EncoderLike: TypeAlias = nnx.Module | linen.Module | Callable[[tuple[int, ...], nnx.Rngs], nnx.Module]
+type EncoderLike = nnx.Module | linen.Module | Callable[[tuple[int, ...], nnx.Rngs], nnx.Module]
 
 
 class Network(NamedTuple):

@@ -17,7 +17,7 @@ class Categorical(NamedTuple):
     log_probabilities: Array
 
     @classmethod
-    def of(cls, logits: Array, mask: Array | None) -> "Categorical":
+    def of(cls, logits: Array, mask: Array | None) -> Categorical:
         return cls(jax.nn.log_softmax(logits if mask is None else jnp.where(mask, logits, _FORBIDDEN)))
 
     def sample(self, key: Array) -> Array:

@@ -8,7 +8,7 @@ import logging
 import math
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, ParamSpec, TypeVar
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -39,8 +39,6 @@ from auxtasks_hosts.tabular.rules import Rule
 from auxtasks_hosts.tabular.td_system import TDSystem
 
 Solver = Literal["auto", "exact", "ode", "stepped"]
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _ROUNDING_RESOLUTION = 1e-11
 _USUAL_TOLERANCE = 1e-9
@@ -48,7 +46,7 @@ _MOST_FINGERPRINT_ROWS = 64
 _log = logging.getLogger("auxtasks")
 
 
-def _in_float64(function: Callable[P, T]) -> Callable[P, T]:
+def _in_float64[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
         with jax.enable_x64(True):

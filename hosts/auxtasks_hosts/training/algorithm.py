@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import dataclasses
 import functools
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,8 +42,6 @@ from auxtasks_hosts.training.settings import ReplaySettings, TrainingSettings
 
 __all__ = ["Algorithm", "LearnerState", "replay", "rollouts"]
 
-S = TypeVar("S", bound=TrainingSettings)
-
 
 class LearnerState(NamedTuple):
     """All that updates change.
@@ -69,7 +67,7 @@ class LearnerState(NamedTuple):
     failed: Array
 
 
-class Algorithm(abc.ABC, Generic[S]):
+class Algorithm[S: TrainingSettings](abc.ABC):
     """An RL algorithm. ``DeepHost`` turns a subclass into a host.
 
     A subclass defines ``update_rule`` and ``update``. It may override ``epsilon``, ``act``, ``prepare`` and

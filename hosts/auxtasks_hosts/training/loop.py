@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
@@ -20,7 +20,6 @@ from auxtasks_hosts.training.settings import TrainingSettings
 
 Arrays = dict[str, np.ndarray]
 Carry = tuple[LearnerState, PyTree]
-E = TypeVar("E", bound=Environment)
 
 EVALUATION_LIMIT = 108_000
 """An evaluation episode is cut after this many steps, since a greedy policy may never end one."""
@@ -72,7 +71,7 @@ class Actor(NamedTuple):
         return actor, Steps(actions, result.reward, result.terminated, self.age, result.frame)
 
 
-class Loop(abc.ABC, Generic[E]):
+class Loop[E: Environment](abc.ABC):
     """Acts, stores steps and updates. One loop serves many runs in turn, which share its compiled programs.
 
     Attributes:
@@ -161,7 +160,7 @@ class Loop(abc.ABC, Generic[E]):
         """Let go of the run's envs and stored steps."""
 
 
-class WholeLoop(Loop[E]):
+class WholeLoop[E: Environment](Loop[E]):
     """A loop whose stretch is one pure function. Several seeds can then share a program, under ``jax.vmap``."""
 
     def _compile(self, compiler: Compiler) -> None:

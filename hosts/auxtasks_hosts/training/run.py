@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,12 +20,10 @@ from auxtasks_hosts.training.loop import Loop
 from auxtasks_hosts.training.monitor import Monitor
 from auxtasks_hosts.training.records import Records, Row
 
-L = TypeVar("L", bound=Loop[Any])
-
 _NO_REPLAY = "no replay"
 
 
-class TrainingRun(Generic[L]):
+class TrainingRun[L: Loop[Any]]:
     """Takes a loop up to so many agent ``steps``. Unless it is ``extendable``, its last checkpoint keeps no replay.
 
     Attributes:
