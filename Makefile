@@ -3,7 +3,7 @@ PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench bench-gpu
+.PHONY: demo test test-all bench bench-gpu
 
 demo: $(VENV)/.base
 	$(BIN)/auxtasks compare demo
@@ -13,7 +13,10 @@ test: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not slow"
+
+test-all: test
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m slow
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed/against_peers.py

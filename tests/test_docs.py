@@ -35,6 +35,7 @@ def test_a_page(page, tmp_path, monkeypatch):
     exec("\n".join(block for block in blocks(page, "python") if block[0] != " "), {"__name__": __name__})
 
 
+@pytest.mark.slow
 def test_the_tutorial_runs_as_typed(cli):
     page = ROOT / "docs/tutorial.md"
     (draft, mend), lines = blocks(page, "python"), "".join(blocks(page, "sh")).splitlines()
@@ -76,6 +77,7 @@ def test_the_catalogue_and_the_reference_leave_nothing_out():
         assert listed == set(importlib.import_module(name).__all__), name
 
 
+@pytest.mark.slow
 def test_the_readmes_task_runs_as_typed(cli):
     Path("idea.py").write_text(blocks(PAGES[0], "python")[0])
     commands = [shlex.split(line)[1:] for line in blocks(PAGES[0], "sh")[1].splitlines() if "--out" in line]

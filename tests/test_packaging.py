@@ -6,9 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 def test_the_wheel_writes_a_package_that_installs_passes_its_test_and_runs_on_both_hosts(tmp_path):
     site = tmp_path / "site"
 

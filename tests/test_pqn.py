@@ -72,6 +72,7 @@ def test_lambda_returns_match_a_numpy_loop_at_every_kind_of_ending(env, pqn, mon
     assert cases == {"termination", "end of the rollout", "time limit", "ordinary step"}
 
 
+@pytest.mark.slow
 def test_a_run_cut_in_mid_rollout_equals_an_unbroken_one(tmp_path):
     trainer = Trainer("gymnax/CartPole-v1", "self_predictive", host="pqn", settings=SMALL | {"log_every": 100})
     whole = trainer.run(640, out=tmp_path / "whole")
@@ -82,6 +83,7 @@ def test_a_run_cut_in_mid_rollout_equals_an_unbroken_one(tmp_path):
     assert resumed.log == whole.log
 
 
+@pytest.mark.slow
 def test_the_python_loop_learns_at_the_defaults_and_resumes(tmp_path):
     trainer = Trainer("CartPole-v1", host="pqn")
     trainer.run(1000, out=tmp_path)
@@ -143,6 +145,7 @@ def test_what_cannot_work_is_refused_before_training(arguments, message):
         Trainer("gymnax/CartPole-v1", host="pqn", **arguments)
 
 
+@pytest.mark.slow
 def test_a_study_compares_a_task_with_the_hosts_own_baseline(cli):
     study = ["--host", "pqn", "--env", "gymnax/Acrobot-v1", "--task", "inverse_dynamics"]
     status, out, error = cli("compare", *study, "--seeds", 1, "--steps", 512, "--workers", 1, "--out", "out", "--json")

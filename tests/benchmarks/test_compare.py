@@ -90,6 +90,7 @@ class Page(html.parser.HTMLParser):
         self.text.append(data)
 
 
+@pytest.mark.slow
 def test_a_killed_study_resumes_grows_outlives_failures_and_is_reported(cli):
     Path("ideas.py").write_text(PLUGIN)
     command = ["compare", "--env", "tabular/chain", *QUICK, "--plugin", "ideas.py", "--task", ODD, "--out", "run"]
@@ -135,6 +136,7 @@ def test_a_killed_study_resumes_grows_outlives_failures_and_is_reported(cli):
     assert pending() == {"crash", "late", ODD}
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path):
     import distributed
 

@@ -76,6 +76,7 @@ def test_each_worker_gets_a_share_of_one_gpu():
         assert executor.submit(variables, None).result() == ("5", 0.85)
 
 
+@pytest.mark.slow
 def test_runs_are_never_compared_across_devices(tmp_path, monkeypatch):
     monkeypatch.setattr(placement, "local_gpus", lambda: CARDS)
     study = Study(envs="tabular/chain", hosts="dqn", contenders=(), seeds=1, steps=40, agent=TINY)

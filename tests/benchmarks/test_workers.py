@@ -24,6 +24,7 @@ def auxtasks_metrics():
 """
 
 
+@pytest.mark.slow
 def test_warnings_come_back_from_workers(tmp_path, caplog):
     (tmp_path / "ideas.py").write_text(PLUGIN)
     study = Study(envs="tabular/chain", hosts="dqn", contenders="detached", seeds=1, steps=80, agent=TINY)
@@ -41,7 +42,7 @@ def test_a_remote_run_that_is_tried_again_goes_on_from_its_checkpoint(tmp_path, 
 
     def save_and_die_once(run):
         save(run)
-        saved_at.append(run._loop.step)
+        saved_at.append(run.loop.step)
         if len(saved_at) == 2:
             raise SystemExit
 

@@ -17,7 +17,13 @@ from auxtasks.testing import CheckFailed, check_task, examine, kit
 TASKS = Registry().tasks
 
 
-@pytest.mark.parametrize("name", [name for name in TASKS if TASKS.plugin_of(name).startswith("auxtasks ")])
+BUILT_IN = [name for name in TASKS if TASKS.plugin_of(name).startswith("auxtasks ")]
+QUICK = ("q", "inverse_dynamics", "redo")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in BUILT_IN]
+)
 def test_every_built_in_passes(name):
     (result,) = examine(name)
     assert result.problems == []
@@ -137,6 +143,7 @@ def test_a_mistake_fails_its_own_check_and_no_other(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", SOUND)
+@pytest.mark.slow
 def test_what_resembles_a_mistake_passes(name, monkeypatch):
     assert found(SOUND[name], "tabular" if name == "nnx" else "vector", monkeypatch) == []
 

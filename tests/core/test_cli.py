@@ -127,6 +127,7 @@ def test_bad_input_exits_2_says_what_would_work_and_writes_nothing(cli, plugin, 
     "command",
     [["flow"], ["train", "--env", "CartPole-v1", *QUICK], ["compare", "--env", "CartPole-v1", "--seeds", 1, *QUICK]],
 )
+@pytest.mark.slow
 def test_a_folder_that_holds_something_else_is_left_alone(cli, command, tmp_path):
     command = [*command, *["--workers", 1] * (command[0] == "compare")]
     (tmp_path / "mine").mkdir()
@@ -169,6 +170,7 @@ def test_a_nan_exits_1_and_names_the_task(cli, plugin):
 @pytest.mark.parametrize(
     ("name", "failing"), [("figure1", []), ("figure3", []), ("table1", ["one run's span", "the span of Φ "])]
 )
+@pytest.mark.slow
 def test_paper(cli, name, failing):
     status, out, _ = cli("paper", name, "--out", "run", "--json")
     failed = [claim["claim"].strip() for claim in json.loads(out)["claims"] if not claim["holds"]]

@@ -91,6 +91,7 @@ def test_a_balanced_task_outlasts_the_main_gradient_and_yields_when_it_returns()
     assert [history[200] / history[0], history[-1] / history[0]] == pytest.approx([1e-3, 1], rel=1e-2)
 
 
+@pytest.mark.slow
 def test_in_dqn_a_share_holds_at_any_scale_and_a_probe_changes_nothing():
     def run(tasks):
         return train("tabular/chain", tasks, steps=12_000, settings=Settings(log_every=200), progress=False)

@@ -141,6 +141,7 @@ def auxtasks_metrics():
 """
 
 
+@pytest.mark.slow
 def test_a_package_offers_encoders_mdps_and_metrics(install, cli, caplog):
     install("offers", OFFERS)
     assert all(name in cli("list")[1] for name in ("encoder narrow", "width=5", "MDP ring", "metric entries"))

@@ -165,6 +165,7 @@ def test_every_kind_of_observation_comes_back_as_it_was_played(tmp_path, name):
         np.testing.assert_array_equal(Arena(env, data=tmp_path / "data.npz").sample.obs, played)
 
 
+@pytest.mark.slow
 def test_offline_dqn_finds_the_best_policy_in_random_play_and_that_policy_collects(cli):
     assert cli("collect", "--env", MAZE, "--steps", 3000, "--observation", "code", "--out", "data/random.npz")[0] == 0
     status, out, _ = cli(
@@ -190,6 +191,7 @@ def test_offline_dqn_finds_the_best_policy_in_random_play_and_that_policy_collec
     assert status == 2 and "the policy was trained on" in error
 
 
+@pytest.mark.slow
 def test_a_run_on_arrays_resumes_exactly_and_outlives_its_file(tmp_path, counted):
     file, out = tmp_path / "data.npz", tmp_path / "run"
     scaled = counted | {name: counted[name] / 2**20 for name in ("observations", "next_observations")}

@@ -23,6 +23,7 @@ def test_waves_can_be_predicted_exactly_and_noise_not_at_all(env, own, kind):
         np.testing.assert_array_equal(np.asarray(sample.obs)[:, :own].sum(axis=1), 1)
 
 
+@pytest.mark.slow
 def test_a_distracted_agent_learns_loads_and_keeps_its_envs_scale(tmp_path):
     result = train("tabular/grid(rows=3, columns=3)", steps=8000, settings={"distractors": 2}, out=tmp_path)
     assert result.eval_return == 1 and result.reference_returns[1] == pytest.approx(1)

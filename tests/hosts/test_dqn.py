@@ -25,15 +25,18 @@ def head_outputs(result, label):
     return result.features @ np.asarray(head["kernel"]) + np.asarray(head["bias"])
 
 
+@pytest.mark.slow
 def test_it_learns_cartpole():
     assert train("CartPole-v1", "random_cumulants", steps=30_000).eval_return > 150  # random play gets 22
 
 
 @pytest.mark.parametrize("main", ["q", "ensemble", "rem", "quantile(heads=10)", "categorical(low=0, high=1, heads=11)"])
+@pytest.mark.slow
 def test_each_main_task_learns_a_maze(main):
     assert train("tabular/grid(rows=4, columns=4)", main=main, steps=10_000).eval_return == 1
 
 
+@pytest.mark.slow
 def test_it_learns_a_stochastic_mdps_optimal_action_values():
     name, settings = "chain(states=4, slip=0.3)", Settings(discount=0.7, epsilon=1, batch_size=256)
     mdp = load_mdp(name)
@@ -68,6 +71,7 @@ class Watcher(AuxTask):
 
 
 @pytest.mark.parametrize("env", BOTH_LOOPS)
+@pytest.mark.slow
 def test_a_task_of_weight_zero_leaves_a_run_unchanged(env):
     plain = train(env, steps=3000, settings=small())
     watched = train(env, ["0*random_cumulants + 0*rem", 0 * Watcher()], steps=3000, settings=small())

@@ -69,6 +69,7 @@ def test_a_users_flax_convolutions_become_products_where_they_can(library):
     assert str(jax.make_jaxpr(switched_off.apply)(params, obs)).count("conv_general_dilated") == 4
 
 
+@pytest.mark.slow
 def test_the_fast_path_of_a_built_in_encoder_can_be_switched_off():
     results = [
         train(

@@ -66,6 +66,7 @@ def test_a_time_limit_is_bootstrapped_through_and_an_ending_is_not(terminates, v
     assert log[-1]["returns/mean"] == pytest.approx(value, abs=0.1)
 
 
+@pytest.mark.slow
 def test_it_learns_cartpole():
     assert train("gymnax/CartPole-v1", steps=60_000, progress=False).eval_return > 300
 
@@ -79,6 +80,7 @@ def test_it_learns_a_continuous_action_within_the_envs_own_bounds(tmp_path):
 
 
 @pytest.mark.parametrize("env", ["gymnax/Pendulum-v1", "Pendulum-v1"])
+@pytest.mark.slow
 def test_a_run_cut_in_mid_rollout_equals_an_unbroken_one(env, tmp_path):
     trainer = Trainer(env, "self_predictive(horizon=2)", host="ppo", settings=SMALL | {"log_every": 64})
     whole = trainer.run(192)
@@ -101,6 +103,7 @@ def test_a_task_reaches_only_the_encoder_that_it_attaches_to():
     assert max(jax.tree.leaves(gaps["actor"])) < 1e-6 < 1e-4 < max(jax.tree.leaves(gaps["critic"]))
 
 
+@pytest.mark.slow
 def test_the_tasks_for_continuous_actions_all_train_the_encoder():
     names = "random_cumulants ensemble multi_discount self_predictive contrastive inverse_dynamics reconstruction"
     row = train("gymnax/Pendulum-v1", names.split(), steps=64, settings=SMALL).log[-1]
@@ -113,6 +116,7 @@ def test_it_runs_on_atari_from_the_command_line(cli):
     assert (status, json.loads(out)["updates"]) == (0, 2 * 4 * 4)
 
 
+@pytest.mark.slow
 def test_a_study_pretrains_with_continuous_actions_and_ppo_keeps_the_frozen_encoder():
     stage = {"env": "gymnax/Pendulum-v1", "steps": 80, "agent": {"warmup": 40, "batch_size": 8}}
     agent = SMALL | {"freeze_encoder": True}

@@ -39,6 +39,7 @@ def test_the_command_prints_what_train_does_less_the_returns(cli):
 
 
 @pytest.mark.parametrize("head", [(), (32,)])
+@pytest.mark.slow
 def test_a_frozen_encoder_stays_as_it_was_while_the_head_learns_a_new_goal(pretrained, head, tmp_path):
     settings = {"freeze_encoder": True, "head_hidden": head, "epsilon_steps": 4000}
     optimizer = optax.adamw(5e-3, weight_decay=0.01)
@@ -90,6 +91,7 @@ def test_the_head_of_a_task_that_is_not_installed_comes_as_arrays(tmp_path):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.slow
 def test_a_study_pretrains_once_for_all_the_runs_that_need_it(workers, tmp_path):
     def study(seeds):
         return Study(

@@ -49,6 +49,7 @@ class Bonus(AuxTask):
     ],
     ids=["dqn", "ppo"],
 )
+@pytest.mark.slow
 def test_the_agent_learns_from_a_bonus_that_no_return_and_no_other_task_sees(options, tmp_path):
     result = train(Idle, Bonus(), steps=1600, out=tmp_path, **options)
     assert load_run(tmp_path, env=Idle).act([0, 1, 2, 3]).tolist() == [2] * 4
@@ -79,6 +80,7 @@ def test_an_episode_keeps_the_state_that_it_began_with():
     assert {tuple(actions) for actions in in_training} == {(0,) * 4, (1,) * 4, (2,) * 4}
 
 
+@pytest.mark.slow
 def test_bootstrapped_finds_a_reward_that_dithering_misses():
     """Random play finds it once in 16,384 episodes, and this run has about 2,100."""
     assert train("gymnax/DeepSea-bsuite(size=14)", main="bootstrapped", steps=30_000).eval_return > 0.9
@@ -97,6 +99,7 @@ def test_the_optimiser_starts_afresh_on_rewritten_entries_alone():
     assert restarted.count == 1
 
 
+@pytest.mark.slow
 def test_redo_revives_dead_units_and_leaves_the_values_as_they_were(tmp_path):
     class KillHalf(AuxTask):
         """Silences the first four features, at the tenth update."""

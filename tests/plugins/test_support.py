@@ -78,6 +78,7 @@ def test_a_row_of_weight_0_does_not_widen_the_atoms():
 
 
 @BOTH
+@pytest.mark.slow
 def test_dqn_learns_the_chains_largest_value(name):
     mdp = load_mdp("chain")
     truth = action_values(mdp, make_policy(mdp, "optimal", 0.95), 0.95)
@@ -89,12 +90,14 @@ def test_dqn_learns_the_chains_largest_value(name):
 
 
 @BOTH
+@pytest.mark.slow
 def test_the_default_atoms_are_fine_enough_for_a_maze_that_pays_1(name):
     assert train("tabular/grid(rows=4, columns=4)", main=name, steps=10_000).eval_return == 1
 
 
 @BOTH
 @pytest.mark.parametrize("env", ["chain", "random", "Taxi-v4"])
+@pytest.mark.slow
 def test_the_flows_atoms_hold_every_value(name, env):
     mdp = load_mdp(env)
     atoms = tabular.Flow(mdp, name, discount=0.95).start.params[name]["atoms"]

@@ -83,6 +83,7 @@ def test_a_flow_follows_a_global_that_has_changed(monkeypatch):
         flow("chain", Scaled(), 5, out="flow")
 
 
+@pytest.mark.slow
 def test_a_study_reruns_what_an_edit_changes_and_nothing_else(monkeypatch):
     plugin, both = Path("idea.py"), study("idea", "random_cumulants")
     metric = "\ndef auxtasks_metrics():\n    return {'mine': lambda features: 1}\n"
@@ -147,6 +148,7 @@ def test_a_run_keeps_its_defaults_and_says_so(change_a_default, caplog):
         train(CHAIN, "random_cumulants(heads=3)", steps=200, settings=TINY, out="run")
 
 
+@pytest.mark.slow
 def test_a_study_keeps_its_defaults_for_new_contenders_too(change_a_default):
     of_setting, of_task = change_a_default
     swept = Contender("random_cumulants", grid={"heads": [10, 3]})
@@ -244,6 +246,7 @@ CORRECTED = {
 
 
 @pytest.mark.parametrize("name", recorded()["tasks"])
+@pytest.mark.slow
 def test_the_changelog_names_every_built_in_that_computes_something_else_than_in_format1(name):
     assert name in auxtasks_plugins.auxtasks_tasks()
     problems = {*recorded()["tasks"][name]["numbers"], *(["stack"] if name in CORRECTED else [])}

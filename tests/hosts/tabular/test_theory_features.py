@@ -92,6 +92,7 @@ def test_frozen_heads_exactly(heads):
 
 @pytest.mark.parametrize("scaling", ["mean", "sum"])
 @pytest.mark.parametrize("paid", [False, True])
+@pytest.mark.slow
 def test_many_heads_approach_the_prediction_like_one_over_root_m(scaling, paid):
     def error(heads, seed):
         flow = Flow(PAID if paid else UNPAID, Ensemble(heads=heads), scaling=scaling, seed=seed)
@@ -121,6 +122,7 @@ def test_collapse():
     assert distance(principal_subspace(limit, 1), VALUES) < 1e-10
 
 
+@pytest.mark.slow
 def test_a_single_trainable_head_dies_instead_of_the_features():
     flows = [Flow(UNPAID, "q", beta=1, heads={"q": normal(seed, 4, 1) / 2}, seed=seed) for seed in range(10)]
     results = [flow.solve([200]) for flow in flows]
@@ -136,6 +138,7 @@ def test_random_cumulants_settle_on_their_values():
     assert relative_error(flow.solve([300]).features[0], limit) < 1e-6
 
 
+@pytest.mark.slow
 def test_only_the_covariance_of_random_cumulants_finds_the_rsbfs():
     mdp, psi = mdp_of(DRIFT), resolvent(DRIFT)
     limits = [Flow(mdp, RandomCumulants(heads=200, scale=1), seed=seed).limit for seed in range(2000)]
@@ -158,6 +161,7 @@ def test_any_covariance():
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("rule", ["td0", "monte_carlo"])
+@pytest.mark.slow
 def test_with_trainable_heads_td_finds_ebfs_and_monte_carlo_finds_rsbfs(rule, seed):
     options = {"cumulants": {"ensemble": np.eye(10)}, "beta": 1, "rule": rule, "seed": seed, "tolerance": 1e-7}
     features = tabular.flow(mdp_of(DRIFT), Ensemble(), [300], **options).features[0]
@@ -166,6 +170,7 @@ def test_with_trainable_heads_td_finds_ebfs_and_monte_carlo_finds_rsbfs(rule, se
 
 
 @pytest.mark.parametrize("family", ["policies", "discounts"])
+@pytest.mark.slow
 def test_several_policies_or_discounts_act_as_their_mean(family):
     def error(heads, seed):
         if family == "policies":
@@ -297,6 +302,7 @@ def test_rem_trains_the_differences_between_heads_slowly():
     assert (slowdown(10, "uniform"), slowdown(200, "uniform")) == pytest.approx((27, 597), rel=0.02)
 
 
+@pytest.mark.slow
 def test_the_late_drift_of_figure_2_is_absent_from_accurate_solves():
     numbers = reproduce("figure2").numbers
     assert numbers["rough_share"]["accurate"][:, -1].max() < 0.01

@@ -57,6 +57,7 @@ def test_distance_is_that_of_scipys_angles_and_ignores_the_basis(seed, p, q):
     assert distance(np.c_[X, Y], Y) < 1e-11
 
 
+@pytest.mark.slow
 def test_td_errors_line_up_with_the_ebfs_at_the_stated_rate():
     eigenvalues = np.cos(np.pi * np.arange(10) / 10)
     for count, starts in ((4, 200), (1, 5)):

@@ -89,6 +89,7 @@ def test_clipping_bounds_an_update_and_layer_norm_bounds_the_features():
     assert np.linalg.norm(before.features, axis=1).max() <= 4
 
 
+@pytest.mark.slow
 def test_an_env_from_a_factory_a_module_or_an_mdp(cli, tmp_path):
     def shifted():
         return toy_envs.Steady(gymnasium.spaces.Discrete(3, start=-1), gymnasium.spaces.Discrete(2, start=5))
@@ -108,6 +109,7 @@ def test_an_env_from_a_factory_a_module_or_an_mdp(cli, tmp_path):
     assert train(from_map("S.G"), steps=3000).eval_return == 1
 
 
+@pytest.mark.slow
 def test_a_finished_run_acts_evaluates_and_is_filmed(tmp_path):
     result = train("tabular/grid(rows=3, columns=3)", "ensemble", steps=6000, out=tmp_path / "run")
     agent = load_run(tmp_path / "run")
@@ -136,6 +138,7 @@ def test_a_task_that_sends_no_gradient_is_flagged_once(caplog):
     assert caplog.text.count("'detached' sent no gradient") == 1
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_loses_no_checkpoint(cli):
     command = ["train", "--env", "CartPole-v1", "--warmup", "100000", "--log-every", "100000", "--out", "run", "--json"]
     assert cli(*command, "--steps", 400)[0] == 0
@@ -160,6 +163,7 @@ def test_an_atari_cut_keeps_its_true_last_frame_and_a_lost_life_ends_nothing():
     assert episodes._emulator.step(np.ones(1, np.int32))[4]["lives"] < 5 and not any(o.ended[0] for o in whole)
 
 
+@pytest.mark.slow
 def test_a_named_agent_trains_on_a_named_game_and_its_protocol_is_saved(cli, tmp_path):
     short = ["--steps", 48, "--warmup", 40, "--replay-size", 100, "--time-limit", 100, "--eval-episodes", 1]
     status, out, _ = cli("atari", "--game", "sparse_pong", "--agent", "ddqn_rc", *short, "--out", "run", "--json")

@@ -4,6 +4,7 @@ import contextlib
 
 import jax
 import numpy as np
+import pytest
 
 from auxtasks_hosts.dqn import Settings, Trainer
 from auxtasks_hosts.envs import atari
@@ -60,6 +61,7 @@ def test_a_save_just_after_a_new_seed_has_no_empty_array_and_resumes(monkeypatch
         jax.tree.map(np.testing.assert_array_equal, play(resumed, actions), after)
 
 
+@pytest.mark.slow
 def test_a_run_in_two_parts_equals_an_unbroken_one_to_the_bit(tmp_path):
     tiny = {"batch_size": 4, "replay_size": 200, "warmup": 20, "eval_episodes": 1}
     settings = Settings(**tiny, num_envs=1, time_limit=60, log_every=75)

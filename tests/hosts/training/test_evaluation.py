@@ -49,6 +49,7 @@ def test_only_atari_has_noop_starts():
         train("CartPole-v1", steps=4, settings=Settings(eval_noops=3))
 
 
+@pytest.mark.slow
 def test_a_run_that_records_neither_setting_is_evaluated_without_them(tmp_path):
     settings = Settings(hidden=(4,), replay_size=100, time_limit=5, eval_episodes=1, eval_noops=7)
     train("ALE/Pong-v5", steps=4, settings=settings, out=tmp_path)

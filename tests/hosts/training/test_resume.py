@@ -34,6 +34,7 @@ class Tracker(AuxTask):
         return step.batch.mean(gap**2).mean() * jax.random.uniform(step.state["key"]), {"seen": step.state["updates"]}
 
 
+@pytest.mark.slow
 def test_a_run_in_two_parts_equals_an_unbroken_one_to_the_bit(tmp_path):
     trainer = Trainer("gymnax/CartPole-v1", ["rem", Tracker()], settings=Settings(**SMALL, n_step=2, frame_stack=2))
     whole = trainer.run(2000, out=tmp_path / "whole")
@@ -49,6 +50,7 @@ def test_a_run_in_two_parts_equals_an_unbroken_one_to_the_bit(tmp_path):
 
 @pytest.mark.parametrize("envs", [1, 3])
 @pytest.mark.parametrize("env", ["CartPole-v1", "tabular/chain"])
+@pytest.mark.slow
 def test_periods_and_state_hold_over_five_resumes(env, envs, tmp_path):
     settings = Settings(**SMALL | {"warmup": 0, "log_every": 60}, num_envs=envs, update_every=4, target_every=7)
     trainer = Trainer(env, Tracker(), settings=settings)
@@ -105,6 +107,7 @@ def test_what_cannot_resume_is_refused_and_loses_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+@pytest.mark.slow
 def test_the_same_command_goes_on_after_a_signal(stop, tmp_path, cli):
     period = "400" if stop == signal.SIGKILL else "0"
     command = ["train", "--env", "tabular/chain", "--hidden", "8", "--log-every", "400", "--json"]

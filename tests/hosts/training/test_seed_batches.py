@@ -56,6 +56,7 @@ def test_seeds_learn_from_a_dataset_together(tmp_path):
     assert_alike(runs_of(study, seeds_together=3), runs_of(study))
 
 
+@pytest.mark.slow
 def test_a_killed_batch_resumes_even_if_only_some_seeds_were_saved(tmp_path, monkeypatch):
     save, saved = TrainingRun._save, []
 
@@ -85,6 +86,7 @@ class Unlucky(AuxTask):
         return 1e-3 * jnp.sqrt(step.params).sum() * step.features.mean()
 
 
+@pytest.mark.slow
 def test_a_seed_that_turns_nan_fails_alone():
     study = small_study(contenders=[Unlucky()], seeds=4)
     together, alone = runs_of(study, seeds_together=4), runs_of(study)

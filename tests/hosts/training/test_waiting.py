@@ -49,11 +49,11 @@ def test_an_agent_that_is_slow_to_set_up_says_so(capsys):
 def test_slow_updates_make_short_stretches_with_the_same_result(monkeypatch):
     trainer = Trainer("tabular/chain", settings=Settings(hidden=(8,), batch_size=4, warmup=40))
     loop, keys = trainer.loop, [key_data(derive(0, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
-    loop.begin(0, trainer._init(*keys))
+    loop.begin(0, trainer.runner._init(*keys))
     loop.advance(60)
     unbroken = jax.device_get(loop.state.params)
 
-    loop.begin(0, trainer._init(*keys))
+    loop.begin(0, trainer.runner._init(*keys))
     # On this clock an update takes a tenth of a stretch.
     monkeypatch.setattr(loop, "_clock", lambda: int(loop.state.updates))
     monkeypatch.setattr(compiled_loop, "_STRETCH_SECONDS", 10)
