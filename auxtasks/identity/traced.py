@@ -39,7 +39,7 @@ class Program:
     """
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
-        self._x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        self._x64 = jax.config.jax_enable_x64
         with on_device("cpu"), jax.default_matmul_precision("highest"):
             # JAX remembers the trace of a function that it has seen, so it is given a new one.
             self._jaxpr, self.outputs = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*arguments)

@@ -85,7 +85,7 @@ class PartCheck:
     def __init__(self, view: View) -> None:
         self._view = view
         self._part = part = view.part
-        self.dtype = np.dtype({"floats": np.float32, "bytes": np.uint8}.get(part.kind, np.int64))
+        self.dtype: np.dtype = np.dtype({"floats": np.float32, "bytes": np.uint8}.get(part.kind, np.int64))
         self._low, self._high = _limits(view)
         self._has_limits = self.dtype != np.uint8 or bool(np.any(self._low > 0) or np.any(self._high < 255))
 
