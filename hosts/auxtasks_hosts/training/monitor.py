@@ -147,13 +147,23 @@ class Monitor:
         statistics = self._measured_gradients() if self._statistics is None else self._statistics
         is_frozen = self._loop.settings.freeze_encoder
         columns: Row = {}
+        silent = []
         for (label, term), numbers in zip(self._terms.items(), statistics, strict=True):
             columns |= {f"{label}/gradient_{name}": value for name, value in zip(_STATISTICS, numbers, strict=True)}
             should_train_encoder = term.trains_encoder and term.weight_at(updates) and not is_frozen
-            if should_train_encoder and columns[f"{label}/gradient_norm"] == 0 and label not in self._flagged:
-                self._flagged.add(label)
-                _log.warning("task %r sent no gradient to the encoder at update %d", label, updates)
+            if should_train_encoder and columns[f"{label}/gradient_norm"] == 0:
+                silent.append(label)
+        if len(silent) == len(self._terms):
+            self._warn_once("no task's gradient reached the encoder, so its features may all have died")
+        else:
+            for label in silent:
+                self._warn_once(f"task {label!r} sent no gradient to the encoder")
         return columns
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._flagged:
+            self._flagged.add(message)
+            _log.warning("%s", message)
 
     def _representation(self, features: np.ndarray, layers: Arrays) -> dict[str, float | None]:
         # Woken for one small SVD, BLAS's other threads would spin on the cores that training needs.
