@@ -7,12 +7,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 _JAX = f"jax=={version('jax')}"
-# torch goes first and alone, or pip may pick a CUDA build of several GB.
-_STEPS = {
-    "rejax": [["rejax==0.1.3", "gymnax==0.0.9", "six", _JAX]],
-    "sb3": [["torch==2.13.0"], ["stable-baselines3==2.9.2", f"ale-py=={version('ale-py')}", "opencv-python-headless"]],
-    "sbx": [["torch==2.13.0"], ["sbx-rl==0.28.*", f"ale-py=={version('ale-py')}", "opencv-python-headless", _JAX]],
-    "rliable": [["rliable==1.2.0", "pandas<3"]],
+# On Linux, PyPI's torch is a CUDA build of several GB.
+_TORCH_AND_ATARI = ["torch==2.16.0", f"ale-py=={version('ale-py')}", "opencv-python-headless"]
+_PACKAGES = {
+    "rejax": ["rejax==0.1.3", "gymnax==0.0.9", "six", _JAX],
+    "sb3": ["stable-baselines3==2.9.2", *_TORCH_AND_ATARI],
+    "sbx": ["sbx-rl==0.28.*", *_TORCH_AND_ATARI, _JAX],
+    "rliable": ["rliable==1.2.0", "pandas<3"],
 }
 
 
@@ -22,7 +23,6 @@ def python_of(peer: str) -> Path:
     folder = Path(__file__).parents[2] / ".venv-peers" / peer
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)
-        for packages in _STEPS[peer]:
-            subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", *packages], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", *_PACKAGES[peer]], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"
