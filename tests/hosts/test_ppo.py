@@ -90,6 +90,13 @@ def test_a_run_cut_in_mid_rollout_equals_an_unbroken_one(env, tmp_path):
     assert resumed.log == whole.log
 
 
+def test_a_probe_changes_nothing_though_gradients_are_clipped():
+    plain, probed = (
+        train("tabular/chain", tasks, steps=96, settings=SMALL) for tasks in ((), "1000*ensemble(stop_gradient=True)")
+    )
+    np.testing.assert_allclose(plain.features, probed.features, atol=1e-6)
+
+
 def test_a_task_reaches_only_the_encoder_that_it_attaches_to():
     class Pull(AuxTask):
         def loss(self, step):

@@ -25,6 +25,8 @@ class PPO(Algorithm[Settings]):
     """Act by the stochastic policy, and take a few epochs of clipped steps on each rollout."""
 
     continuous_actions = True
+    # PPO clips nearly every gradient, so a head with a large loss would otherwise shrink the agent's own steps.
+    clips_heads_apart = True
 
     def __init__(self, arena: Arena, settings: Settings, main: Tasks, *args: Any, **kwargs: Any) -> None:
         (term,) = main

@@ -82,11 +82,13 @@ class Algorithm[S: TrainingSettings](abc.ABC):
         continuous_actions: whether it can take them. If it does, ``act`` and ``greedy`` give ``[N, D]`` numbers,
             which the env clips to [-1, 1].
         separate_encoders: whether the actor and the critic each have an encoder. Set it before ``__init__`` runs.
+        clips_heads_apart: whether ``clip_gradient`` leaves the auxiliary tasks' own parameters out of the agent's norm.
     """
 
     acts = True
     continuous_actions = False
     separate_encoders = False
+    clips_heads_apart = False
 
     def __init__(
         self,
@@ -126,7 +128,8 @@ class Algorithm[S: TrainingSettings](abc.ABC):
                 f"a task looks {self.objective.horizon} steps ahead, but a rollout holds only "
                 f"{self.buffer.vector_steps}. Raise rollout_steps to at least {self.objective.horizon}."
             )
-        self.optimizer = make_optimizer(settings, self.learning_rate(), optimizer)
+        apart = [label for label in self.objective.terms if self.clips_heads_apart and label != self.objective.main]
+        self.optimizer = make_optimizer(settings, self.learning_rate(), optimizer, apart)
         self.param_shapes, self.batch_shapes, report = jax.eval_shape(self._try_the_tasks, jax.random.key(0))
         self.logged = [f"{label}/loss" for label in self.objective.terms] + sorted(report.metrics)
 

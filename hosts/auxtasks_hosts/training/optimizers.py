@@ -1,6 +1,7 @@
 """The optimiser: one made from the settings, or a user's own."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,12 @@ from auxtasks_hosts.training.settings import TrainingSettings
 
 
 def make_optimizer(
-    settings: TrainingSettings, rate: float | optax.Schedule, own: optax.GradientTransformation | None
+    settings: TrainingSettings,
+    rate: float | optax.Schedule,
+    own: optax.GradientTransformation | None,
+    clipped_apart: Sequence[str] = (),
 ) -> optax.GradientTransformation:
+    """The gradients of the heads that are labelled in ``clipped_apart`` are each clipped by their own norm."""
     epsilon = settings.optimizer_epsilon
     if own is not None:
         optimizer = _sparing_frozen_heads(own)
@@ -21,19 +26,25 @@ def make_optimizer(
     else:
         optimizer = optax.rmsprop(rate, decay=0.95, eps=epsilon, eps_in_sqrt=False, centered=True)
     if settings.clip_gradient:
-        return optax.chain(_clipping(settings.clip_gradient), optimizer)
+        return optax.chain(_clipping(settings.clip_gradient, clipped_apart), optimizer)
     return optimizer
 
 
-def _clipping(largest: float) -> optax.GradientTransformation:
+def _clipping(largest: float, apart: Sequence[str] = ()) -> optax.GradientTransformation:
     """``optax.clip_by_global_norm`` divides each entry, for which XLA writes out a copy of the whole gradient."""
 
     def squares(leaf: jax.Array) -> jax.Array:
         # In two stages, which XLA sums ten times as fast as one.
         return jax.lax.optimization_barrier(jnp.square(leaf).reshape(math.gcd(leaf.size, 32), -1).sum(axis=0)).sum()
 
-    def clip(grads: PyTree, _: PyTree) -> PyTree:
+    def clipped(grads: PyTree) -> PyTree:
         return optax.tree.scale(jnp.minimum(1, largest / jnp.sqrt(sum(map(squares, jax.tree.leaves(grads))))), grads)
+
+    def clip(grads: PyTree, _: PyTree) -> PyTree:
+        if not apart or "tasks" not in grads:
+            return clipped(grads)
+        agent = clipped(grads | {"tasks": grads["tasks"] | dict.fromkeys(apart)})
+        return agent | {"tasks": agent["tasks"] | {label: clipped(grads["tasks"][label]) for label in apart}}
 
     return optax.stateless(clip)
 
