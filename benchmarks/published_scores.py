@@ -81,7 +81,7 @@ def main() -> None:
             scores.append(score)
             points += [(env, seed, int(step), int(episodes), round(mean, 3)) for step, episodes, mean in curve]
             ax.plot(curve[:, 0] / 1000, curve[:, 2], linewidth=1)
-        tidy(ax, title=env, xlabel="thousands of steps", ylabel="return in training")
+        tidy(ax, title=env.removeprefix("gymnax/"), xlabel="thousands of steps", ylabel="return in training")
         overall = np.mean(scores) if since else np.median(scores)
         verdicts.append([env, ", ".join(f"{score:.1f}" for score in scores), overall, mark, str(overall >= mark)])
     with (DOCS / f"{name}.csv").open("w", newline="") as file:
