@@ -41,6 +41,7 @@ def _clipping(largest: float, apart: Sequence[str] = ()) -> optax.GradientTransf
         return optax.tree.scale(jnp.minimum(1, largest / jnp.sqrt(sum(map(squares, jax.tree.leaves(grads))))), grads)
 
     def clip(grads: PyTree, _: PyTree) -> PyTree:
+        # A fingerprint tries the optimiser on made-up parameters, which have no tasks.
         if not apart or "tasks" not in grads:
             return clipped(grads)
         agent = clipped(grads | {"tasks": grads["tasks"] | dict.fromkeys(apart)})
