@@ -86,14 +86,16 @@ def test_the_readmes_task_runs_as_typed(cli):
 
 @pytest.mark.parametrize("page, settings", [("training.md", Settings), ("ppo.md", ppo.Settings)])
 def test_the_table_of_settings_is_true(page, settings):
-    families = ["gymnasium", "tabular", "minatar", "atari"]
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    columns = re.search(r"^\| Flag \| (gymnasium.*) \|$", text, re.MULTILINE)[1].split(" | ")
     rows = dict(re.findall(r"^\| `--([a-z-]+)`[^|]*\|(.*)\|$", text.partition("## Settings")[2], re.MULTILINE))
     elsewhere = {"hidden", "head_hidden"} if settings is Settings else vars(Settings()).keys()
     assert {flag.replace("-", "_") for flag in rows} >= vars(settings()).keys() - elsewhere
     for flag, row in rows.items():
         cells = [cell.strip().replace(",", "") for cell in row.split("|")]
-        for family, cell in zip(families, cells, strict=True):
+        by_family = {family: cell for names, cell in zip(columns, cells, strict=True) for family in names.split(", ")}
+        assert len(by_family) == 6
+        for family, cell in by_family.items():
             actual, written = getattr(settings().resolved(family), flag.replace("-", "_")), cell or cells[0]
             if isinstance(actual, str):
                 assert written in (actual, "")

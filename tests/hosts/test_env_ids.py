@@ -126,6 +126,13 @@ def test_an_option_that_is_passed_on_to_a_base_class_is_checked_too():
             made("Wide-v0(is_slipery=False)")
 
 
+@pytest.mark.parametrize("env", ["MiniGrid-Empty-5x5-v0", "MiniGrid-DoorKey-5x5-v0(max_steps=50)"])
+def test_minigrid_has_defaults_of_its_own_and_takes_a_gymnasium_envs_settings(env):
+    found = find_env(f"minigrid:{env}")
+    assert found.family == "minigrid"
+    assert make_env(found, EnvSettings(integers="quantities").resolved(found.family)).part_shapes == ((4,), (7, 7, 3))
+
+
 def test_reference_scores_hold_only_for_the_env_as_registered():
     spec = gymnasium.spec("CartPole-v1")
     assert Arena(spec).reference_scores == (22, 475)

@@ -76,7 +76,7 @@ class Dataset:
     def env(self) -> EnvLike:
         """The env by which observations are read, if the user names none."""
         origin = self.origin
-        if origin and origin.family != "gymnasium":
+        if origin and origin.family not in ("gymnasium", "minigrid"):
             if origin.id is None:
                 kind = "MDP" if origin.family == "tabular" else "env"
                 raise UsageError(f"{self.name} was collected on your own {kind}. Pass it again, as env=...")

@@ -134,7 +134,8 @@ def _find_spec(registered: EnvSpec, call: Call) -> FoundEnv:
         return FoundEnv(canonical_id(game), "atari", game)
     if call.options:
         make_from_spec(registered, call).close()
-    return FoundEnv(canonical_id(call), "gymnasium", spec)
+    is_minigrid = isinstance(spec.entry_point, str) and spec.entry_point.startswith("minigrid.")
+    return FoundEnv(canonical_id(call), "minigrid" if is_minigrid else "gymnasium", spec)
 
 
 def _find_gymnax(source: GymnaxSource) -> FoundEnv:

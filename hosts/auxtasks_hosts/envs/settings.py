@@ -9,6 +9,8 @@ OF_OBSERVATIONS = ("observation", "distractors", "distractor_kind", "channel_axi
 OF_TRANSITIONS = (*OF_OBSERVATIONS, "action_masks", "sticky_actions", "full_action_space", "time_limit")
 """The settings that decide what an env gives. The others shape what the learner makes of it, or an evaluation."""
 
+_WITH_SPACES = ("gymnasium", "gymnax", "minigrid")
+
 
 class EnvSettings(HostSettings):
     """Runs that differ in any of these are never compared."""
@@ -40,22 +42,22 @@ class EnvSettings(HostSettings):
         "auto",
         "Which axis of an image holds its channels. With auto, a shape that leaves it in doubt is refused.",
         role="env",
-        only_for=("gymnasium", "gymnax"),
+        only_for=_WITH_SPACES,
     )
     integers: Literal["auto", "codes", "quantities"] = setting(
         "auto",
         "Whether a Box of whole numbers holds codes, which become one-hot, or quantities such as brightness.",
         role="env",
-        only_for=("gymnasium", "gymnax"),
+        only_for=_WITH_SPACES,
     )
     flatten_observations: bool = setting(
         False,
         "Show a Dict, a Tuple or a stack of colour frames as one plain vector, even if it holds images.",
         role="env",
-        only_for=("gymnasium", "gymnax"),
+        only_for=_WITH_SPACES,
     )
     action_masks: bool = setting(
-        True, "Take only the actions that an env's action_mask allows.", role="env", only_for=("gymnasium", "gymnax")
+        True, "Take only the actions that an env's action_mask allows.", role="env", only_for=_WITH_SPACES
     )
     distractors: int = setting(
         0, "Inputs that have nothing to do with the task, appended to each observation.", most=16_384, role="env"

@@ -47,12 +47,16 @@ class TrainingSettings(NetworkSettings, EnvSettings):
 class ReplaySettings(TrainingSettings):
     """The settings of an algorithm that learns from replay, with a target network."""
 
-    batch_size: int = setting(128, "Transitions in one update.", least=1, most=65_536, tabular=64, minatar=32, atari=32)
+    batch_size: int = setting(
+        128, "Transitions in one update.", least=1, most=65_536, tabular=64, minigrid=32, minatar=32, atari=32
+    )
     update_every: int = setting(4, "Steps between updates.", least=1)
     target_every: int = setting(200, "Steps between copies to the target network.", least=1, minatar=1_000, atari=8_000)
     warmup: int = setting(1_000, "Steps of random play before the first update.", minatar=5_000, atari=20_000)
     replay_size: int = setting(50_000, "Transitions kept.", least=1, most=2**30, minatar=100_000, atari=1_000_000)
     n_step: int = setting(1, "Length of the returns that value tasks learn from.", least=1, most=100)
+    # At 0.99, one of MiniGrid's actions that do nothing often looks best, and a greedy agent then never moves again.
+    discount: float = setting(0.99, tabular=0.95, minigrid=0.95)
     # Under the Huber loss, CartPole's rare failures count for too little, and it is never learned.
     loss: Loss = setting("mse", minatar="huber")
     learning_rate: float = setting(5e-4, atari=6.25e-5)
