@@ -65,9 +65,11 @@ class SelfPredictive(AuxTask):
         for action in step.spec.embed_action(future.action.swapaxes(0, 1)):
             latent = step.params["transition"](jnp.concatenate([_unit(latent), action], axis=1))
             latents.append(latent)
-        predictions = step.params["predictor"](step.params["projection"](_unit(jnp.stack(latents, axis=1))))
-        targets = step.state["projection"](_unit(step.encode(step.state["encoder"], seen))).reshape(predictions.shape)
-        cosines = (_unit(predictions) * _unit(targets)).sum(axis=-1)
+        predictions = _predicted(step.params, _unit(jnp.concatenate(latents)))
+        targets = step.state["projection"](_unit(step.encode(step.state["encoder"], seen)))
+        # The predictions were made step by step, and the targets row by row.
+        targets = targets.reshape(*future.valid.shape, -1).swapaxes(0, 1).reshape(predictions.shape)
+        cosines = _cosines(predictions, targets).reshape(len(latents), -1).T
         return batch.mean((future.valid * (1 - cosines)).sum(axis=1)), {"cosine": batch.mean(cosines[:, 0])}
 
     def augment(self, key: Array, images: Array) -> Array:
@@ -85,5 +87,21 @@ class SelfPredictive(AuxTask):
         return int(min(images.shape[1:3]) * _SHIFT_SHARE + 1e-9) if self.shift is None else self.shift
 
 
+def _predicted(params: PyTree, latents: Array) -> Array:
+    """The projection and the predictor are both linear, so on many rows it is cheaper to multiply them first."""
+    projection, predictor = params["projection"], params["predictor"]
+    if len(latents) <= 2 * latents.shape[1]:
+        return predictor(projection(latents))
+    return latents @ (projection.kernels[0] @ predictor.kernels[0]) + predictor(projection.biases[0][None])
+
+
+def _cosines(first: Array, second: Array) -> Array:
+    return (first * second).sum(axis=-1) * _inverse_length(first) * _inverse_length(second)
+
+
 def _unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt((x**2).sum(axis=-1, keepdims=True) + 1e-6)
+    return x * _inverse_length(x)[..., None]
+
+
+def _inverse_length(x: Array) -> Array:
+    return jax.lax.rsqrt((x**2).sum(axis=-1) + 1e-6)

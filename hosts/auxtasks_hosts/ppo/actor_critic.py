@@ -71,7 +71,9 @@ class ActorCritic(AuxTask):
 
     def loss(self, step: Step) -> tuple[Array, dict[str, Array]]:
         batch, params = step.batch, step.params
-        policy = self.policy(params, step.features, batch.action_mask)
+        # One split has a cheaper gradient than two slices, each of which would be padded to the full width.
+        sides = jnp.split(step.features, 2 if step.spec.separate_encoders else 1, axis=1)
+        policy = self.policy(params, sides[0], batch.action_mask)
         log_ratio = policy.log_probability(drawn_action(batch)) - batch.extras["log_probability"]
         ratio = jnp.exp(log_ratio)
 
@@ -80,7 +82,7 @@ class ActorCritic(AuxTask):
         clipped = jnp.clip(ratio, 1 - self.clip_ratio, 1 + self.clip_ratio)
         policy_loss = -batch.mean(jnp.minimum(ratio * advantage, clipped * advantage))
 
-        error = batch.extras["return"] - self.value(params, step.features)
+        error = batch.extras["return"] - self.value(params, sides[-1])
         value_loss = batch.mean(step.spec.values.penalty(error / jax.lax.stop_gradient(params["returns"]["spread"])))
         entropy = batch.mean(policy.entropy())
         return policy_loss + self.value_weight * value_loss - self.entropy_weight * entropy, {

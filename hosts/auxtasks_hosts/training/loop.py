@@ -91,7 +91,9 @@ class Loop[E: Environment](abc.ABC):
         self.algorithm = algorithm
         self.settings: TrainingSettings = algorithm.settings
         self.buffer = algorithm.buffer
-        self.schedule = Schedule(algorithm.rule, self.buffer, algorithm.epsilon, draw_range(env), self.longest_stretch)
+        # A stretch always ends at a log row, and room for a longer one would only be padding.
+        longest = min(self.longest_stretch, -(-self.settings.log_every // self.settings.num_envs))
+        self.schedule = Schedule(algorithm.rule, self.buffer, algorithm.epsilon, draw_range(env), longest)
         self._compile(compiler)
 
     @property

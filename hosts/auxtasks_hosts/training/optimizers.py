@@ -34,8 +34,8 @@ def _clipping(largest: float, apart: Sequence[str] = ()) -> optax.GradientTransf
     """``optax.clip_by_global_norm`` divides each entry, for which XLA writes out a copy of the whole gradient."""
 
     def squares(leaf: jax.Array) -> jax.Array:
-        # In two stages, which XLA sums ten times as fast as one.
-        return jax.lax.optimization_barrier(jnp.square(leaf).reshape(math.gcd(leaf.size, 32), -1).sum(axis=0)).sum()
+        # XLA sums faster in two stages than in one. More than 8 rows would evict each other from a CPU's cache.
+        return jax.lax.optimization_barrier(jnp.square(leaf).reshape(math.gcd(leaf.size, 8), -1).sum(axis=0)).sum()
 
     def clipped(grads: PyTree) -> PyTree:
         return optax.tree.scale(jnp.minimum(1, largest / jnp.sqrt(sum(map(squares, jax.tree.leaves(grads))))), grads)
