@@ -2,6 +2,8 @@
 PYTHON ?= python3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The tests start many processes, which should not each compile the same Python files.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all bench bench-gpu
 
@@ -21,7 +23,7 @@ test-all: test
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed/against_peers.py
 	$(BIN)/python benchmarks/speed/task_costs.py
-	$(BIN)/python benchmarks/speed/task_costs.py --env gymnax/CartPole-v1 --steps 20000
+	$(BIN)/python benchmarks/speed/task_costs.py --env gymnax/CartPole-v1 --steps 8000 --repeats 3
 	$(BIN)/python benchmarks/speed/commands.py
 	$(BIN)/python benchmarks/speed/tabular_flow.py
 
@@ -37,5 +39,5 @@ $(VENV)/.base: pyproject.toml | $(BIN)/pip
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ $(VENV)/.base

@@ -45,7 +45,7 @@ CASES = {
     "train, steps": Case(
         "train --env Acrobot-v1 --task rem --steps {n}",
         TRAIN + "train('Acrobot-v1', 'rem', steps={n}, out=OUT)",
-        (20_000, 200_000),
+        (10_000, 100_000),
     ),
     "train, heads": Case(
         "train --env gymnax/Acrobot-v1 --task 'random_cumulants(heads={n})' --steps 20000",
@@ -53,8 +53,8 @@ CASES = {
         (100, 1000),
     ),
     "train, batch": Case(
-        "train --env gymnax/Seaquest-MinAtar --batch-size {n} --steps 20000",
-        TRAIN + "train('gymnax/Seaquest-MinAtar', steps=20000, settings=Settings(batch_size={n}), out=OUT)",
+        "train --env gymnax/Seaquest-MinAtar --batch-size {n} --steps 10000",
+        TRAIN + "train('gymnax/Seaquest-MinAtar', steps=10000, settings=Settings(batch_size={n}), out=OUT)",
         (26, 256),
     ),
     "train, envs": Case(
@@ -66,13 +66,13 @@ CASES = {
     "evaluation, episodes": Case(
         "train --env Acrobot-v1 --steps 4 --eval-episodes {n}",
         TRAIN + "train('Acrobot-v1', steps=4, settings=Settings(eval_episodes={n}), out=OUT)",
-        (100, 1000),
+        (30, 300),
     ),
     "resume and save, replay": Case(
         FILLING.replace("--steps {n}", "--steps $STEPS"),
         TRAIN + "train('ALE/Qbert-v5', steps=$STEPS, out=OUT, "
         "settings=Settings(replay_size={n}, warmup={n}, eval_episodes=1))",
-        (10_000, 100_000),
+        (5000, 50_000),
         before=FILLING,
     ),
     "pretrain and goal_transfer, states": Case(
@@ -105,10 +105,10 @@ CASES = {
         STUDY,
         "from auxtasks_benchmarks import compare; "
         "compare(['ensemble', 'rem'], ['tabular/four_rooms', 'gymnax/CartPole-v1'], steps=1000, seeds={n}, out=OUT)",
-        (11, 112),
+        (4, 40),
     ),
     "report, seeds of 9 cells": Case(
-        "report made", "from auxtasks_benchmarks import report; report('made')", (11, 112), before=STUDY
+        "report made", "from auxtasks_benchmarks import report; report('made')", (4, 40), before=STUDY
     ),
 }
 

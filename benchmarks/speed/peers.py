@@ -23,6 +23,6 @@ def python_of(peer: str) -> Path:
     folder = Path(__file__).parents[2] / ".venv-peers" / peer
     if not (folder / "installed").exists():
         venv.create(folder, with_pip=True)
-        subprocess.run([folder / "bin/pip", "install", "--quiet", "--no-compile", *_PACKAGES[peer]], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", *_PACKAGES[peer]], check=True)
         (folder / "installed").touch()
     return folder / "bin/python"

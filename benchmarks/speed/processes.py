@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import psutil
@@ -19,7 +20,7 @@ def timed(command: list, home: str | None = None, **variables: str) -> dict:
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "errors").open("w+") as errors:
         home, began, peak, printed = home or scratch, time.perf_counter(), 0, Path(scratch, "printed")
         with printed.open("w") as out:
-            variables = os.environ | {"XDG_CACHE_HOME": home} | variables
+            variables = os.environ | {"XDG_CACHE_HOME": home, "PYTHONDONTWRITEBYTECODE": ""} | variables
             process = psutil.Popen(command, stdout=out, stderr=errors, cwd=home, env=variables)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
@@ -30,3 +31,9 @@ def timed(command: list, home: str | None = None, **variables: str) -> dict:
             sys.exit(Path(errors.name).read_text())
         result = json.loads(printed.read_text().splitlines()[-1])
         return (result if isinstance(result, dict) else {}) | {"seconds": seconds, "gigabytes": peak / 1e9}
+
+
+def span(values: Iterable[float], form: str) -> str:
+    """The least and the greatest of some repeated measurements, or one figure if they round alike."""
+    ordered = sorted(values)
+    return " to ".join(dict.fromkeys(format(value, form) for value in (ordered[0], ordered[-1])))

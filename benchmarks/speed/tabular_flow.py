@@ -23,7 +23,7 @@ TASK = RandomCumulants(heads=HEADS)
 FAMILIES = {
     "grid": ("grid(rows=80, columns=125)", "grid(rows=250, columns=400)"),
     "rooms with an exit": ("rooms(rows=4, columns=5, size=22)", "rooms(rows=10, columns=20, size=22)"),
-    "random graph": ("random(states=10000)", "random(states=100000)"),
+    "random graph": ("random(states=5000)", "random(states=50000)"),
 }
 
 

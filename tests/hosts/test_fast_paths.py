@@ -88,6 +88,13 @@ def test_only_the_cpu_is_given_its_compiler_options(monkeypatch):
     assert compiler_options.compiler_options() == {}
 
 
+def test_an_option_in_xla_flags_outranks_ours(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    ours = compiler_options.compiler_options()
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
+    assert ours.keys() - compiler_options.compiler_options().keys() == {"xla_backend_optimization_level"}
+
+
 def test_a_library_call_leaves_malloc_alone_and_the_command_tunes_it(monkeypatch, cli):
     glibc = mock.Mock()
     monkeypatch.setattr(allocator, "_glibc", None)

@@ -10,6 +10,7 @@ from scipy.stats import norm
 
 from auxtasks import ActionValues, Batch, Future, Objective, Spec
 from auxtasks_plugins import SelfPredictive
+from auxtasks_plugins.self_predictive import _predicted
 
 KEY, GAMMA, FEATURES, ACTIONS, HORIZON = jax.random.key(0), 0.8, 32, 3, 3
 SIDE, STATES = 3, 9
@@ -127,6 +128,16 @@ def test_a_loss_is_its_formula(name):
     objective, (params, _), (target, _), (_, state) = set_up(f"{name}({SPECS[name]})")
     loss = jax.jit(objective.loss)(params, state, BATCH, KEY, target)[1].losses[name]
     assert loss == pytest.approx(BATCH.weight @ row_losses(name, params, target, state[name]), rel=1e-4)
+
+
+@pytest.mark.parametrize("rows", [3, 300])
+def test_predictions_are_the_same_whichever_product_is_taken_first(rows):
+    generator = np.random.default_rng(0)
+    shapes = set_up("self_predictive")[1][0]["tasks"]["self_predictive"]
+    own = jax.tree.map(lambda leaf: generator.normal(size=leaf.shape).astype(np.float32), shapes)
+    latents = generator.normal(size=(rows, FEATURES)).astype(np.float32)
+    expected = mlp(own["predictor"], mlp(own["projection"], latents))
+    np.testing.assert_allclose(_predicted(own, latents), expected, atol=1e-3)
 
 
 def trained(task, updates=4000):

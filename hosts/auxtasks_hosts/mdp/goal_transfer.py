@@ -65,8 +65,9 @@ class _GoalProblems:
         return float((self._mean_value(policy) - self._worst) / (self._best - self._worst))
 
     def _backup(self, values: np.ndarray) -> np.ndarray:
-        ahead = self._transitions @ np.where(self._is_goal, 0, values)
-        return self._rewards + ahead.reshape(self._rewards.shape)
+        action_values = (self._transitions @ np.where(self._is_goal, 0, values)).reshape(self._rewards.shape)
+        action_values += self._rewards
+        return action_values
 
     def _mean_value(self, policy: np.ndarray | None) -> float:
         """Over all goals, and all starts but the goal itself. None stands for the best ε-greedy policy."""
@@ -76,7 +77,7 @@ class _GoalProblems:
             if policy is None:
                 values = (1 - EPSILON) * action_values.max(axis=0) + EPSILON * action_values.mean(axis=0)
             else:
-                values = (policy * action_values).sum(axis=0)
+                values = np.einsum("asg,asg->sg", policy, action_values)
         starts = values[~self._is_goal]
         return float(starts.mean()) if starts.size else 0.0
 

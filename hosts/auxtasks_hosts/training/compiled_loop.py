@@ -40,9 +40,11 @@ class CompiledLoop(WholeLoop[JaxEnv]):
         self._last_stretch_began = 0.0
         self._last_stretch_updates = 0
 
-    def compile_ahead(self, state: LearnerState) -> None:
+    def compile_ahead(self, state: LearnerState, trains_alone: bool) -> None:
         key = np.zeros(2, np.uint32)
-        self._start.prepare(key)
+        parts = self._start.prepare(key)
+        if trains_alone:
+            self._advance.prepare((state, parts), *self._planned(0, np.stack([key, key]), 0, 1))
         if self.algorithm.acts:
             self._evaluate.prepare(state.params, key, np.zeros(self.settings.eval_episodes, np.float32))
 
@@ -94,13 +96,16 @@ class CompiledLoop(WholeLoop[JaxEnv]):
         return min(max(paced, self.vector_step + 1), super().next_stop())
 
     def inputs(self, stop: int) -> tuple[PyTree, PyTree]:
+        done, due = self.schedule.updates_by(np.array([self.vector_step, stop]) * self.settings.num_envs)
+        self._last_stretch_began, self._last_stretch_updates = self._clock(), int(due - done)
+        return self._planned(self.seed, self._keys, self.vector_step, stop)
+
+    def _planned(self, seed: int, keys: np.ndarray, start: int, stop: int) -> tuple[PyTree, PyTree]:
         schedule = self.schedule
-        stretch = schedule.stretch(self.seed, self.vector_step, stop)
-        self._last_stretch_began = self._clock()
-        self._last_stretch_updates = len(stretch.chosen)
+        stretch = schedule.stretch(seed, start, stop)
         slot, random_action, updates, sync = (pad(array, schedule.longest_stretch + 1) for array in stretch[:-1])
-        own = self._keys, random_action, pad(stretch.chosen, schedule.most_updates)
-        return own, (np.uint32(self.vector_step % 2**32), np.int32(stop - self.vector_step), slot, updates, sync)
+        own = keys, random_action, pad(stretch.chosen, schedule.most_updates)
+        return own, (np.uint32(start % 2**32), np.int32(stop - start), slot, updates, sync)
 
     @property
     def carry(self) -> Carry:

@@ -109,8 +109,11 @@ class Loop[E: Environment](abc.ABC):
         """The farthest vector step to which the next ``advance`` should run."""
         return self.vector_step + self.schedule.longest_stretch
 
-    def compile_ahead(self, state: LearnerState) -> None:
-        """Start on programs that a run will need later, given the shapes of its state."""
+    def compile_ahead(self, state: LearnerState, trains_alone: bool) -> None:
+        """Start on programs that a run will need later, given the shapes of its state.
+
+        A run that is finished already, or is one of a batch of seeds, never calls this loop's own training program.
+        """
         return
 
     def require_sound_data(self) -> None:

@@ -70,10 +70,10 @@ class PythonLoop(Loop[PythonEnv]):
         self._sync_target = compiler(lambda packed: pack(algorithm.sync_target(unpack(packed))), donate_argnums=0)
         self._evaluation_actions = compiler(self._greedy)
 
-    def compile_ahead(self, state: LearnerState) -> None:
+    def compile_ahead(self, state: LearnerState, trains_alone: bool) -> None:
         packed = self._pack.prepare(state)
         self._unpack.prepare(packed)
-        if on_cpu() and loky.cpu_count() > 1:
+        if trains_alone and on_cpu() and loky.cpu_count() > 1:
             rows, horizon = self.algorithm.rule.batch_size, self.algorithm.objective.horizon
             self._update.prepare(packed, jax.eval_shape(lambda: self.buffer.blank(self.env, rows, horizon)))
 

@@ -85,7 +85,7 @@ class Runner:
                 records.listeners.append(callback)
             run = TrainingRun(self.loop, self._monitor, self.compiler, records, steps, progress, extendable)
             with busy(progress, "compiling"):
-                self._begin(run, plan)
+                self._begin(run, plan, trains_alone=records.step < steps)
             stack.callback(self.loop.end)
             run.train()
             return self._finish(run)
@@ -102,9 +102,8 @@ class Runner:
                     outcomes[plan.seed] = error
                     continue
                 loop = copy.copy(self.loop)
-                runs[TrainingRun(loop, self._monitor.watching(loop), self.compiler, records, steps, False, False)] = (
-                    plan
-                )
+                run = TrainingRun(loop, self._monitor.watching(loop), self.compiler, records, steps, False, False)
+                runs[run] = plan
             # A study that was killed while it saved has seeds at two checkpoints.
             by_step = sorted(runs, key=lambda run: run.records.step)
             for _, group in itertools.groupby(by_step, key=lambda run: run.records.step):
@@ -144,13 +143,13 @@ class Runner:
         records.require_nothing_lost(-(-steps // settings.num_envs) * settings.num_envs)
         return records
 
-    def _begin(self, run: TrainingRun, plan: SeedPlan) -> None:
+    def _begin(self, run: TrainingRun, plan: SeedPlan, trains_alone: bool = False) -> None:
         keys = [key_data(derive(plan.seed, stream)) for stream in (Stream.PARAMETERS, Stream.UPDATES)]
         if self._is_first_run:
             self._is_first_run = False
             shapes = self._init.prepare(*keys, plan.encoder_params)
+            self.loop.compile_ahead(shapes, trains_alone)
             self._monitor.compile_ahead(shapes)
-            self.loop.compile_ahead(shapes)
         run.begin(plan.seed, self._init(*keys, plan.encoder_params))
 
     def _finish(self, run: TrainingRun) -> TrainResult:
