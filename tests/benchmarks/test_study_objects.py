@@ -36,6 +36,7 @@ def test_two_different_optimizers_need_names():
         dry_run(Study(envs="CartPole-v1", contenders=[Contender(optimizer=optax.sgd(rate)) for rate in (0.1, 1)]))
 
 
+@pytest.mark.slow
 def test_own_envs_encoder_and_optimizer_are_never_pooled_and_resume(tmp_path):
     def study(*limits):
         return Study(

@@ -159,6 +159,7 @@ def test_flow_saves_what_it_prints(cli, plugin):
     assert json.loads(out)["metrics"]["feature_norm"] == pytest.approx(np.linalg.norm(features[-1]) / 10**0.5)
 
 
+@pytest.mark.slow
 def test_a_nan_exits_1_and_names_the_task(cli, plugin):
     for command in (["flow"], ["train", "--env", "CartPole-v1", *QUICK]):
         status, _, error = cli(*command, "--task", "rem + explodes", *plugin, "--out", command[0])

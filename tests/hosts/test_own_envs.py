@@ -330,6 +330,7 @@ def test_a_dataset_keeps_the_masks_of_an_info(tmp_path):
         assert env.action_mask(frames)[:, 1].tolist() == [taxi.action_mask(state).tolist() for state in states[:, 1]]
 
 
+@pytest.mark.slow
 def test_a_nested_env_with_several_choices_from_training_to_a_dataset(tmp_path):
     source = showing(mixed_space(), action_space=spaces.MultiDiscrete([2, 3], start=[1, 0]))
     settings = Settings(num_envs=1, warmup=20, batch_size=8, eval_episodes=1, frame_stack=2, conv_features=8)

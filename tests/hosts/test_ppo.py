@@ -97,6 +97,7 @@ def test_a_probe_changes_nothing_though_gradients_are_clipped():
     np.testing.assert_allclose(plain.features, probed.features, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_task_reaches_only_the_encoder_that_it_attaches_to():
     class Pull(AuxTask):
         def loss(self, step):
@@ -117,6 +118,7 @@ def test_the_tasks_for_continuous_actions_all_train_the_encoder():
     assert all(row[f"{name}/gradient_norm"] > 0 and np.isfinite(row[f"{name}/loss"]) for name in names.split())
 
 
+@pytest.mark.slow
 def test_it_runs_on_atari_from_the_command_line(cli):
     sizes = ["--num-envs", 2, "--rollout-steps", 4, "--hidden", 4, "--time-limit", 5, "--eval-episodes", 1]
     status, out, _ = cli("train", "--host", "ppo", "--env", "ALE/Pong-v5", "--steps", 16, *sizes, "--json")

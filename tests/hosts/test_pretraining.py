@@ -26,6 +26,7 @@ def pretrained(tmp_path_factory):
     )
 
 
+@pytest.mark.slow
 def test_the_command_prints_what_train_does_less_the_returns(cli):
     command = ["pretrain", "--env", MAZE, "--task", "inverse_dynamics", "--steps", 200, "--warmup", 40, "--hidden", 4]
     status, out, _ = cli(*command, "--out", "run", "--json")
@@ -57,6 +58,7 @@ def test_an_encoder_that_is_not_frozen_starts_as_it_was_and_moves(pretrained):
     assert not np.allclose(result.features, pretrained.features)
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_a_stored_encoder_is_refused(pretrained, tmp_path):
     for env, settings, complaint in [("CartPole-v1", {}, "does not fit"), (MAZE, {"hidden": (8,)}, "head_hidden")]:
         with pytest.raises(UsageError, match=complaint):

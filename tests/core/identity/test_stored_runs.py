@@ -106,6 +106,7 @@ def test_a_study_reruns_what_an_edit_changes_and_nothing_else(monkeypatch):
     assert pending(both, plugin) == ["random_cumulants"]
 
 
+@pytest.mark.slow
 def test_a_worker_with_other_code_refuses_to_run(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -119,6 +120,7 @@ def test_a_worker_with_other_code_refuses_to_run(tmp_path, monkeypatch):
     assert "the task idea computes something else" in idea.error and "restart" in idea.error
 
 
+@pytest.mark.slow
 def test_an_edited_env_module_is_never_pooled_with_its_old_self(cli):
     source = "import gymnasium, toy_envs\nclass Mine(toy_envs.Steady):\n    def step(self, action):\n"
     source += "        return self.obs, {}, True, False, {{}}\ngymnasium.register('Edited-v0', Mine)"
@@ -163,6 +165,7 @@ def test_a_study_keeps_its_defaults_for_new_contenders_too(change_a_default):
     assert any("learning_rate=0.0005 (now 0.01)" in note for note in grown.notes)
 
 
+@pytest.mark.slow
 def test_each_run_records_what_made_it(monkeypatch):
     from auxtasks import provenance
 
@@ -178,6 +181,7 @@ def test_each_run_records_what_made_it(monkeypatch):
     assert [(each["from_step"], each["versions"]["scipy"]) for each in manifest["resumed_with"]] == [(80, "99")]
 
 
+@pytest.mark.slow
 def test_a_report_holds_a_task_against_the_baseline_with_its_own_settings():
     train(CHAIN, steps=80, settings=TINY | {"learning_rate": 1e-6}, out="slow")
     train(CHAIN, steps=80, settings=TINY, out="usual")

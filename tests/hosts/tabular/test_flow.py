@@ -258,6 +258,7 @@ def test_plots_draw_on_the_axes_given():
     np.testing.assert_array_equal(tabular.plot_norm(result).lines[0].get_ydata(), result.norms)
 
 
+@pytest.mark.slow
 def test_a_field_that_jumps_falls_back_to_steps():
     result = Flow("chain", "q + inverse_dynamics").solve(20, progress=False)
     finer = Flow("chain", "q + inverse_dynamics").solve(20, solver="stepped", step=0.005, progress=False)

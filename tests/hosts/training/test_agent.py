@@ -65,6 +65,7 @@ def test_what_would_be_silently_wrong_is_refused(options, message):
         Trainer("CartPole-v1", **options)
 
 
+@pytest.mark.slow
 def test_a_users_optimiser_is_used_spares_frozen_heads_and_is_part_of_the_run(tmp_path):
     def run(steps, decay, out=None):
         optimizer = optax.chain(optax.scale(0), optax.add_decayed_weights(-decay))
@@ -151,6 +152,7 @@ def test_a_full_disk_is_a_clear_error_and_loses_no_checkpoint(cli):
     assert json.loads(cli(*command, "--steps", 800)[1])["resumed_from"] == 400
 
 
+@pytest.mark.slow
 def test_an_atari_cut_keeps_its_true_last_frame_and_a_lost_life_ends_nothing():
     def outcomes(limit):
         episodes = Arena("ALE/Breakout-v5", Settings(time_limit=limit)).env.start([3])

@@ -71,7 +71,9 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] if "weight_zero" in name else []) for name in CHECKS]
+)
 def test_with_the_optimiser_on(name):
     variables = {key: value for key, value in os.environ.items() if key != "XLA_FLAGS"}
     # Apart from the other tests' programs, so that none of those can be loaded in place of an optimised one.

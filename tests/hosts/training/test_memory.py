@@ -109,6 +109,7 @@ def test_only_the_compiled_loops_replay_is_held_against_a_gpu(machine, monkeypat
         ((), {"num_envs": 65536, "batch_size": 65536}, "raise --update-every"),
     ],
 )
+@pytest.mark.slow
 def test_an_agent_that_cannot_fit_is_refused_from_its_shapes(machine, task, settings, complaint):
     with pytest.raises(UsageError, match=complaint):
         Trainer("tabular/chain", task, settings=Settings(**settings))
