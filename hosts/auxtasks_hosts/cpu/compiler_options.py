@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 _OPTIONS = {
-    # Our programs run as fast as at the usual level of 2, and compile in a quarter less time.
+    # Our programs run about as fast as at the usual level of 2, and compile in a quarter less time.
     "xla_backend_optimization_level": 1,
     "xla_cpu_prefer_vector_width": 512,
     # XLA would hand sums to YNNPACK too, with what feeds them, which makes tasks of many heads up to 7 times slower.
