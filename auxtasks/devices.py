@@ -56,7 +56,10 @@ def require_device_name(device: str) -> None:
 
 
 def no_gpu_error() -> UsageError:
-    return UsageError("JAX finds no GPU here. Install its CUDA build, with pip install 'auxtasks[cuda]'.")
+    return UsageError(
+        "JAX finds no GPU here. It needs an NVIDIA card that nvidia-smi lists, "
+        "and its own CUDA build, from pip install 'auxtasks[cuda]'."
+    )
 
 
 def current_device() -> Any:
