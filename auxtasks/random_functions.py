@@ -54,7 +54,8 @@ class RandomNetwork:
         if side > 1:
             shape = (side, side, obs_shape[2], _PATCH_CHANNELS)
             patch_kernel = jax.nn.initializers.lecun_normal()(patch_key, shape, dtype)
-        inputs = _flatten(patch_kernel, sample.astype(dtype))
+        # Without the barrier, XLA would sum over the sample while it compiles, which is far slower.
+        inputs = _flatten(patch_kernel, jax.lax.optimization_barrier(sample.astype(dtype)))
 
         kernel = jax.random.normal(hidden_key, (inputs.shape[1], _WIDTH), dtype)
         if len(obs_shape) == 1:
