@@ -1,6 +1,6 @@
 """Train the runs that are held against published scores, then save their curves and print the verdicts.
 
-It takes about an hour on 2 cores for DQN and half that for PPO, and resumes where it was stopped.
+It takes from one to several hours on 2 cores, and resumes where it was stopped.
 """
 
 import argparse
