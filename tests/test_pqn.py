@@ -93,6 +93,7 @@ def test_the_python_loop_learns_at_the_defaults_and_resumes(tmp_path):
     assert result.eval_return > 100
 
 
+@pytest.mark.slow
 def test_train_takes_a_task_and_the_hosts_own_flag_and_leaves_a_run_that_opens(cli):
     status, out, error = cli(*TRAIN, "--task", "inverse_dynamics", "--epochs", 3, "--steps", 640, "--json")
     assert status == 0, error
@@ -114,6 +115,7 @@ def test_list_and_check_show_the_host(cli):
     assert "the pqn host" in " ".join(out.split())
 
 
+@pytest.mark.slow
 def test_an_edit_to_the_code_refuses_a_resume_and_one_to_a_comment_does_not(cli, site, tmp_path, monkeypatch):
     assert cli(*TRAIN, "--steps", 64)[0] == 0
 

@@ -104,6 +104,7 @@ def test_asking_for_a_missing_gpu_names_the_extra(cli, monkeypatch, command):
     assert status == 2 and "auxtasks[cuda]" in error
 
 
+@pytest.mark.slow
 def test_a_run_keeps_to_the_device_that_its_caller_chose():
     script = f"""
 import jax

@@ -34,6 +34,7 @@ def test_warnings_come_back_from_workers(tmp_path, caplog):
 
 
 @pytest.mark.parametrize("shared_disk", [True, False])
+@pytest.mark.slow
 def test_a_remote_run_that_is_tried_again_goes_on_from_its_checkpoint(tmp_path, monkeypatch, shared_disk):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "worker"))
     if not shared_disk:

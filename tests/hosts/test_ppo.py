@@ -53,6 +53,7 @@ def test_the_gaussian_is_scipys():
 
 
 @pytest.mark.parametrize("terminates, value", [(False, 2), (True, 1)])
+@pytest.mark.slow
 def test_a_time_limit_is_bootstrapped_through_and_an_ending_is_not(terminates, value):
     class OneStep(Aim):
         def step(self, action):
@@ -90,6 +91,7 @@ def test_a_run_cut_in_mid_rollout_equals_an_unbroken_one(env, tmp_path):
     assert resumed.log == whole.log
 
 
+@pytest.mark.slow
 def test_a_probe_changes_nothing_though_gradients_are_clipped():
     plain, probed = (
         train("tabular/chain", tasks, steps=96, settings=SMALL) for tasks in ((), "1000*ensemble(stop_gradient=True)")

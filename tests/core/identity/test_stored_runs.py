@@ -64,6 +64,7 @@ def change_a_default(monkeypatch):
     return of_setting, of_random_cumulants
 
 
+@pytest.mark.slow
 def test_a_run_is_refused_after_an_edit_and_says_what_changed(monkeypatch):
     trainer = Trainer(CHAIN, Scaled(), settings=TINY)
     first = trainer.run(80)
@@ -135,6 +136,7 @@ def test_an_edited_env_module_is_never_pooled_with_its_old_self(cli):
     assert [joined.values("dqn", env, "q", "eval_return").tolist() for env in joined.by_env("dqn")] == [[1, 1], [100]]
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_defaults_and_says_so(change_a_default, caplog):
     of_setting, of_task = change_a_default
     whole = train(CHAIN, "random_cumulants", steps=160, settings=TINY)

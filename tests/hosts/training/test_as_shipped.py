@@ -72,7 +72,7 @@ CHECKS = {
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] if "weight_zero" in name else []) for name in CHECKS]
+    "name", [pytest.param(name, marks=[] if "learns" in name else [pytest.mark.slow]) for name in CHECKS]
 )
 def test_with_the_optimiser_on(name):
     variables = {key: value for key, value in os.environ.items() if key != "XLA_FLAGS"}

@@ -38,8 +38,8 @@ def small_study(**changes):
     "changes",
     [
         {"contenders": "past_policies(heads=2)"},
-        {"hosts": "ppo", "envs": "gymnax/Pendulum-v1", "agent": ROLLOUTS},
-        {"pretrain": {"env": "tabular/chain", "steps": 120, "agent": REPLAY}},
+        pytest.param({"hosts": "ppo", "envs": "gymnax/Pendulum-v1", "agent": ROLLOUTS}, marks=pytest.mark.slow),
+        pytest.param({"pretrain": {"env": "tabular/chain", "steps": 120, "agent": REPLAY}}, marks=pytest.mark.slow),
     ],
     ids=["dqn", "ppo", "pretraining"],
 )
